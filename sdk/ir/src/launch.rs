@@ -1,0 +1,142 @@
+//! What the runtime, the drivers and compiled code agree on about a launch.
+
+/// All that compiled code fixes about its launches, beside the kernel and the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    /// The threads in a block.
+    pub block: [u32; 3],
+    /// What the header's three size words mean.
+    pub geometry: Geometry,
+    /// Whether [`Stmt::Check`](crate::Stmt::Check)s run.
+    pub checked: bool,
+}
+
+impl Variant {
+    /// The number of threads in a block.
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    /// The blocks along each axis of a launch with these size words, or with these counts if it is
+    /// indirect.
+    pub fn blocks(&self, size: [u64; 3]) -> [u64; 3] {
+        match self.geometry {
+            Geometry::Grid | Geometry::Indirect => size,
+            Geometry::Over { .. } | Geometry::OverLarge => {
+                std::array::from_fn(|axis| size[axis].div_ceil(self.block[axis].into()))
+            }
+        }
+    }
+}
+
+/// How a launch's threads are counted. No size word is ever 0, but an indirect count may be.
+///
+/// In both `Over` forms a block's width is a multiple of 32, so that a warp is the same 32 threads
+/// whichever block shape is picked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Geometry {
+    /// The size words count blocks, within [`limits::GRID`].
+    Grid,
+    /// The size words count threads. Each is below 2^31, those past `rank` are 1, and the blocks
+    /// that cover them are within [`limits::GRID`].
+    Over {
+        /// How many axes are in use: 1, 2 or 3.
+        rank: u8,
+    },
+    /// The size words count threads, and their product is at most [`limits::THREADS`].
+    OverLarge,
+    /// The first size word is the address of three `u32` block counts. Counts past
+    /// [`limits::GRID`] give [`Fault::GRID_TOO_LARGE`](crate::Fault::GRID_TOO_LARGE), unless one is 0.
+    Indirect,
+}
+
+impl Geometry {
+    /// The geometry for exactly `size` threads, of which `rank` axes were given.
+    pub fn over(size: [u64; 3], rank: u8, block: [u32; 3]) -> Self {
+        let fits = |axis: usize| {
+            size[axis] < 1 << 31 && size[axis].div_ceil(block[axis].into()) <= limits::GRID[axis]
+        };
+        if (0..3).all(fits) { Self::Over { rank } } else { Self::OverLarge }
+    }
+
+    /// Whether GPU code loops over the blocks, so that any 1-D hardware grid runs all of them.
+    pub fn is_looped(self) -> bool {
+        matches!(self, Self::OverLarge | Self::Indirect)
+    }
+}
+
+/// The limits, which are the same on every device.
+pub mod limits {
+    /// Threads in a block.
+    pub const BLOCK_THREADS: u64 = 1024;
+    /// Threads along each axis of a block.
+    pub const BLOCK: [u64; 3] = [1024, 1024, 64];
+    /// Blocks along each axis of a grid.
+    pub const GRID: [u64; 3] = [(1 << 31) - 1, 65_535, 65_535];
+    /// Threads in a launch that is sized by threads.
+    pub const THREADS: u64 = 1 << 48;
+    /// Bytes of shared memory in a block.
+    pub const SHARED_BYTES: u64 = 48 << 10;
+    /// Bytes of arrays that one thread indexes at run time.
+    pub const PRIVATE_BYTES: u64 = 16 << 10;
+    /// Bytes of constant tables.
+    pub const CONSTANT_BYTES: u64 = 1 << 20;
+    /// Argument words, the header included.
+    pub const WORDS: u64 = 500;
+    /// Operations in a kernel, once its calls are inlined.
+    pub const OPERATIONS: u64 = 20_000;
+    /// Branches and loops inside one another, once calls are inlined.
+    pub const DEPTH: u64 = 200;
+}
+
+/// How compiled code is called.
+///
+/// A launch's arguments are `u64` words: a header of [`abi::HEADER`] words, then one for each scalar
+/// parameter (its bits) and two for each slice (its address, then its length in elements).
+///
+/// On CUDA, each word is one kernel parameter, and the entry point is [`abi::symbol`]. The fault word
+/// is the address of 32 bytes of device memory, aligned to 16: a `u32` that is 0 until a failing
+/// thread claims it, then at offset 8 the address of the [`Fault`](crate::Fault) which that thread
+/// fills in. Threads that have failed read up to [`abi::FAULT_PADDING`] bytes from the fault word's
+/// address in place of their slices. From `sm_90` on, code waits for the grids that it depends on
+/// before it touches memory, so any launch may be a programmatic dependent one.
+///
+/// On the CPU, the entry point is an [`abi::CpuEntry`], and the fault word is unused.
+pub mod abi {
+    /// The index of the first of the three size words; see [`Geometry`](crate::Geometry).
+    pub const SIZE: usize = 0;
+    /// The index of the fault word, which the driver fills in.
+    pub const FAULT: usize = 3;
+    /// The number of words before the parameters.
+    pub const HEADER: usize = 4;
+    /// The bytes that must be readable at the fault word's address.
+    pub const FAULT_PADDING: usize = 256;
+    /// The stack that a thread needs to call a [`CpuEntry`].
+    pub const CPU_STACK_BYTES: usize = 64 << 20;
+
+    /// Runs the blocks `first..end`, numbered along x, then y, then z, of a grid of `blocks`. It
+    /// stops at the first failed check, which it writes to `fault`.
+    pub type CpuEntry = unsafe extern "C" fn(
+        words: *const u64,
+        blocks: *const [u64; 3],
+        first: u64,
+        end: u64,
+        fault: *mut crate::Fault,
+    );
+
+    /// The name of the entry point for a kernel of this name.
+    pub fn symbol(name: &str) -> String {
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+        "ms_".chars().chain(name.chars().take(100).map(plain)).collect()
+    }
+
+    /// The index of each parameter's first word, and then the number of words.
+    pub fn offsets(params: &[crate::Param]) -> Vec<usize> {
+        let mut offsets = vec![HEADER];
+        for param in params {
+            let words = if matches!(param, crate::Param::Slice { .. }) { 2 } else { 1 };
+            offsets.push(offsets[offsets.len() - 1] + words);
+        }
+        offsets
+    }
+}

@@ -1,0 +1,78 @@
+//! Places in a kernel's source, and what a failed check there says.
+
+use std::fmt;
+
+use crate::Scalar;
+
+/// A line of source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The file, as `file!()` gives it.
+    pub file: &'static str,
+    /// The line, from 1.
+    pub line: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A place in [`Kernel::sites`](crate::Kernel::sites).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SiteId(pub u32);
+
+/// A check, access or barrier in the source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    /// Where it is.
+    pub location: Location,
+    /// What a check says when it fails; empty for anything else.
+    pub message: Vec<Piece>,
+}
+
+/// A part of a failed check's message.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Piece {
+    /// Text, as it stands.
+    Text(String),
+    /// The check's value with this index, shown as this type.
+    Value(usize, Scalar),
+}
+
+/// A failed check, as compiled code reports it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Fault {
+    /// 0 if nothing failed, [`Fault::GRID_TOO_LARGE`], or else the check's [`SiteId`] plus 1.
+    pub code: u64,
+    /// The check's values.
+    pub values: [u64; 3],
+}
+
+impl Fault {
+    /// The code of an indirect launch whose three counts, the values, pass the limits.
+    pub const GRID_TOO_LARGE: u64 = u32::MAX as u64;
+
+    /// The code of a check at `site`.
+    pub fn code_of(site: SiteId) -> u64 {
+        u64::from(site.0) + 1
+    }
+
+    /// Says what failed and where, given the kernel's sites.
+    pub fn describe(&self, sites: &[Site]) -> String {
+        if self.code == Self::GRID_TOO_LARGE {
+            let limit = crate::limits::GRID;
+            return format!("a grid of {:?} blocks passes the limit of {limit:?}", self.values);
+        }
+        let Some(site) = sites.get(self.code.wrapping_sub(1) as usize) else {
+            return format!("a check failed with the unknown code {}", self.code);
+        };
+        let pieces = site.message.iter().map(|piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Value(index, ty) => ty.show(self.values[*index]),
+        });
+        format!("{} at {}", pieces.collect::<String>(), site.location)
+    }
+}
