@@ -1,0 +1,41 @@
+//! What a driver says about its device.
+
+/// Which driver a device belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// The host's cores.
+    Cpu,
+    /// An NVIDIA GPU.
+    Cuda,
+    /// The checking interpreter.
+    Check,
+}
+
+/// The facts about a device, which don't change while it is open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Info {
+    /// Which driver it belongs to.
+    pub kind: Kind,
+    /// Its number among that driver's devices.
+    pub ordinal: usize,
+    /// Its model, such as "NVIDIA H100 80GB HBM3".
+    pub name: String,
+    /// The software that runs it, with versions, such as "CUDA 13.0, LLVM 22.1".
+    pub driver: String,
+    /// Everything but the kernel and its variant that changes what [`compile`] returns: the
+    /// instruction set and its features, and the exact build of LLVM and of the code generator.
+    /// `None` keeps the device's code and tuning out of the disk cache.
+    ///
+    /// [`compile`]: crate::Driver::compile
+    pub target: Option<String>,
+    /// The bytes of memory that it has. The runtime never reserves more.
+    pub memory: u64,
+    /// Its worker threads, or its multiprocessors.
+    pub units: u32,
+    /// A GPU's UUID.
+    pub uuid: Option<[u8; 16]>,
+    /// A GPU's PCI address as sysfs spells it, such as "0000:3b:00.0".
+    pub pci_address: Option<String>,
+    /// The most commands that the runtime leaves unreported on one queue; at least 1.
+    pub window: u32,
+}
