@@ -190,6 +190,37 @@ impl Stmt {
         regions.into_iter().flatten()
     }
 
+    /// The memory that this statement itself touches.
+    pub fn access(&self) -> Option<Access> {
+        match self {
+            Self::Let(_, op) => op.access(),
+            Self::Store(at, _) => Some(*at),
+            _ => None,
+        }
+    }
+
+    /// The values that this statement reads to do its work, not to pass them on to another value.
+    pub fn control_operands(&self) -> Vec<Value> {
+        match self {
+            Self::Store(at, value) => vec![at.index, *value],
+            Self::Check { condition, values, .. } => [&[*condition], &values[..]].concat(),
+            Self::If { condition, .. } => vec![*condition],
+            Self::Loop(repeat) => repeat.counter.map_or(vec![], |c| vec![c.start, c.end, c.step]),
+            Self::Let(..) | Self::Barrier(_) | Self::Block { .. } | Self::Jump(..) => Vec::new(),
+        }
+    }
+
+    /// The labels outside this statement that it may jump to.
+    pub fn escapes(&self) -> Vec<Label> {
+        let (mut inner, mut outer) = (Vec::new(), Vec::new());
+        self.walk(&mut |stmt| match stmt {
+            Self::Block { label, .. } => inner.push(*label),
+            Self::Jump(to, _) if !inner.contains(to) && !outer.contains(to) => outer.push(*to),
+            _ => {}
+        });
+        outer
+    }
+
     /// Visits this statement, then each one inside it, in source order.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Stmt)) {
         visit(self);

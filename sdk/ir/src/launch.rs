@@ -1,5 +1,12 @@
 //! What the runtime, the drivers and compiled code agree on about a launch.
 
+/// The choices that change how a kernel's source becomes IR.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LowerOptions {
+    /// Keeps `f16` and `bf16` arithmetic in `f32` through an expression, rounding once at its end.
+    pub half_in_f32: bool,
+}
+
 /// All that compiled code fixes about its launches, beside the kernel and the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Variant {
@@ -15,6 +22,17 @@ impl Variant {
     /// The number of threads in a block.
     pub fn threads(&self) -> u32 {
         self.block.iter().product()
+    }
+
+    /// The most blocks that a launch can have along an axis.
+    pub fn most_blocks(&self, axis: usize) -> u64 {
+        let covering = |threads: u64| threads.div_ceil(self.block[axis].into());
+        match self.geometry {
+            Geometry::Grid | Geometry::Indirect => limits::GRID[axis],
+            Geometry::Over { rank } if axis >= rank.into() => 1,
+            Geometry::Over { .. } => covering((1 << 31) - 1).min(limits::GRID[axis]),
+            Geometry::OverLarge => covering(limits::THREADS),
+        }
     }
 
     /// The blocks along each axis of a launch with these size words, or with these counts if it is

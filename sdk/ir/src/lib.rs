@@ -3,21 +3,34 @@
 //! This crate is internal to Millstream and carries no compatibility promise.
 //!
 //! A [`Kernel`] describes what one thread does. Calls are inlined and aggregates are split into
-//! scalars before they get here, so there are no functions, pointers or structs.
+//! scalars before they get here, so there are no functions, pointers or structs. A [`Builder`] makes
+//! one, [`verify`] checks it, and [`specialize`] readies it for one [`Variant`]. It prints as text.
 
+mod builder;
+mod divergence;
 mod error;
+pub mod eval;
+mod interval;
 mod kernel;
 mod launch;
 mod op;
+mod passes;
+mod print;
 mod scalar;
 mod site;
+mod verify;
 
+pub use builder::{Builder, Var};
+pub use divergence::{Divergence, Scope};
 pub use error::CompileError;
+pub use interval::Interval;
 pub use kernel::{
     Access, Array, Counter, Kernel, Label, Loop, Memory, Param, Region, Space, Stmt, Value,
     ValueInfo,
 };
-pub use launch::{Geometry, Variant, abi, limits};
+pub use launch::{Geometry, LowerOptions, Variant, abi, limits};
 pub use op::{Atomic, Axis, Binary, Compare, Fast, Id, Op, Reduce, Unary};
+pub use passes::{Expand, Specialized, specialize};
 pub use scalar::Scalar;
 pub use site::{Fault, Location, Piece, Site, SiteId};
+pub use verify::verify;

@@ -218,6 +218,8 @@ pub enum Id {
     BlockDim,
     /// The size of the grid, in blocks.
     GridDim,
+    /// The launch's size word. Only [`specialize`](crate::specialize) makes this.
+    Size,
 }
 
 /// A dimension of a block or grid.

@@ -1,0 +1,213 @@
+//! Which values and branches can differ between threads.
+
+use std::collections::HashSet;
+
+use crate::{Access, Id, Kernel, Label, Loop, Op, Region, Space, Stmt, Value};
+
+/// The widest group of threads that is sure to agree on something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Every thread of a block that gets there.
+    Block,
+    /// Every active lane of a warp.
+    Warp,
+    /// No two threads.
+    Thread,
+}
+
+/// The scope of every value, and of every block's jumps.
+#[derive(Debug)]
+pub struct Divergence {
+    values: Vec<Scope>,
+    labels: Vec<Scope>,
+    /// The statements, by address, that a block's threads may not all reach together.
+    apart: HashSet<usize>,
+}
+
+impl Divergence {
+    /// Analyses `kernel`, whose operations count as having the scope that `given` says, if it does.
+    pub fn of(kernel: &Kernel, given: &dyn Fn(Value) -> Option<Scope>) -> Self {
+        let result = Self {
+            values: vec![Scope::Block; kernel.values.len()],
+            labels: vec![Scope::Block; kernel.labels as usize],
+            apart: HashSet::new(),
+        };
+        let mut walk = Walk { kernel, given, result, around: Vec::new(), changed: true };
+        while std::mem::take(&mut walk.changed) {
+            walk.region(&kernel.body);
+        }
+        walk.result.find_apart(&kernel.body, false, &mut Vec::new());
+        walk.result
+    }
+
+    /// Who agrees on a value.
+    pub fn value(&self, value: Value) -> Scope {
+        self.values[value.index()]
+    }
+
+    /// Who is sure to leave a block by the same jump, at the same time.
+    pub fn label(&self, label: Label) -> Scope {
+        self.labels[label.index()]
+    }
+
+    /// Who agrees on how many rounds a loop's counter allows.
+    pub fn rounds(&self, repeat: &Loop) -> Scope {
+        let bounds = repeat.counter.iter().flat_map(|c| [c.start, c.end, c.step]);
+        bounds.map(|bound| self.value(bound)).max().unwrap_or(Scope::Block)
+    }
+
+    /// Whether every thread of a block gets to `stmt`, which is in the analysed kernel, or none does.
+    pub fn is_converged(&self, stmt: &Stmt) -> bool {
+        !self.apart.contains(&address(stmt))
+    }
+
+    /// `left_early` holds the labels that some threads have jumped to while others went on.
+    fn find_apart(&mut self, region: &Region, branched: bool, left_early: &mut Vec<Label>) {
+        for stmt in region {
+            let apart = branched || !left_early.is_empty();
+            if apart {
+                self.apart.insert(address(stmt));
+            }
+            match stmt {
+                Stmt::If { condition, then, otherwise } => {
+                    let branched = branched || self.value(*condition) > Scope::Block;
+                    let mut other_side = left_early.clone();
+                    self.find_apart(then, branched, left_early);
+                    self.find_apart(otherwise, branched, &mut other_side);
+                    other_side.retain(|label| !left_early.contains(label));
+                    left_early.extend(other_side);
+                }
+                Stmt::Block { label, body, .. } => {
+                    self.find_apart(body, branched, left_early);
+                    left_early.retain(|other| other != label);
+                }
+                Stmt::Loop(repeat) => {
+                    let branched = branched || self.rounds(repeat) > Scope::Block;
+                    let together = !branched && left_early.is_empty();
+                    self.find_apart(&repeat.body, branched, left_early);
+                    // Threads that left in one round are missing from the start of the next.
+                    if together && !left_early.is_empty() {
+                        self.find_apart(&repeat.body, branched, left_early);
+                    }
+                }
+                Stmt::Jump(label, _) if apart && !left_early.contains(label) => {
+                    left_early.push(*label);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn address(stmt: &Stmt) -> usize {
+    std::ptr::from_ref(stmt).addr()
+}
+
+/// A construct around the statement being visited.
+enum Around<'a> {
+    Branch(Scope),
+    Block(Label, &'a [Value]),
+}
+
+struct Walk<'a> {
+    kernel: &'a Kernel,
+    given: &'a dyn Fn(Value) -> Option<Scope>,
+    result: Divergence,
+    around: Vec<Around<'a>>,
+    changed: bool,
+}
+
+impl<'a> Walk<'a> {
+    fn raise(&mut self, value: Value, to: Scope) {
+        let scope = &mut self.result.values[value.index()];
+        self.changed |= to > *scope;
+        *scope = to.max(*scope);
+    }
+
+    fn within(&mut self, construct: Around<'a>, region: &'a Region) {
+        self.around.push(construct);
+        self.region(region);
+        self.around.pop();
+    }
+
+    fn region(&mut self, region: &'a Region) {
+        for stmt in region {
+            match stmt {
+                Stmt::Let(value, op) => {
+                    let scope = (self.given)(*value).unwrap_or_else(|| self.scope_of(*op));
+                    self.raise(*value, scope);
+                }
+                Stmt::If { condition, then, otherwise } => {
+                    let scope = self.result.value(*condition);
+                    self.within(Around::Branch(scope), then);
+                    self.within(Around::Branch(scope), otherwise);
+                }
+                Stmt::Block { label, results, body } => {
+                    self.within(Around::Block(*label, results), body);
+                }
+                Stmt::Loop(repeat) => self.repeat(repeat),
+                Stmt::Jump(label, values) => self.jump(*label, values),
+                Stmt::Store(..) | Stmt::Check { .. } | Stmt::Barrier(_) => {}
+            }
+        }
+    }
+
+    fn scope_of(&self, op: Op) -> Scope {
+        let operands = op.operands().map(|operand| self.result.value(operand));
+        let operands = operands.max().unwrap_or(Scope::Block);
+        match op {
+            Op::Id(Id::Global | Id::Local, _) | Op::ThreadIndex => Scope::Thread,
+            Op::Atomic(..) | Op::CompareExchange(..) | Op::ScanSum(_) | Op::Shuffle(..) => {
+                Scope::Thread
+            }
+            Op::Reduce(..) | Op::Ballot(_) => Scope::Warp,
+            Op::Load(Access { memory, .. }) => match self.kernel.space(memory) {
+                Some(Space::Private) => Scope::Thread,
+                // A race can show two threads different values.
+                _ if self.kernel.is_mutable(memory) => Scope::Thread,
+                _ => operands,
+            },
+            _ => operands,
+        }
+    }
+
+    fn repeat(&mut self, repeat: &'a Loop) {
+        let rounds = self.result.rounds(repeat);
+        if let Some(counter) = repeat.counter {
+            let scope = self.result.value(counter.start).max(self.result.value(counter.step));
+            self.raise(counter.value, scope);
+        }
+        for (&param, &first) in repeat.params.iter().zip(&repeat.first) {
+            self.raise(param, self.result.value(first));
+        }
+        self.within(Around::Branch(rounds), &repeat.body);
+        for (&param, &next) in repeat.params.iter().zip(&repeat.next) {
+            self.raise(param, self.result.value(next));
+        }
+        for (&result, &param) in repeat.results.iter().zip(&repeat.params) {
+            self.raise(result, self.result.value(param).max(rounds));
+        }
+    }
+
+    fn jump(&mut self, to: Label, values: &[Value]) {
+        let mut scope = Scope::Block;
+        let mut results: &[Value] = &[];
+        for construct in self.around.iter().rev() {
+            match *construct {
+                Around::Branch(branch) => scope = scope.max(branch),
+                Around::Block(label, of_block) => {
+                    scope = scope.max(self.result.label(label));
+                    if label == to {
+                        results = of_block;
+                        break;
+                    }
+                }
+            }
+        }
+        self.changed |= scope > self.result.label(to);
+        self.result.labels[to.index()] = scope;
+        for (&result, &value) in results.iter().zip(values) {
+            self.raise(result, scope.max(self.result.value(value)));
+        }
+    }
+}

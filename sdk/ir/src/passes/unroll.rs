@@ -1,0 +1,56 @@
+//! Picks the loops to unroll: those whose counter must be a constant for the code to be good.
+
+use crate::{Builder, Kernel, Loop, Op, Space, Stmt, Value};
+
+/// Growth stops once a kernel has this many times the budget of one loop.
+const LOOPS_PER_KERNEL: u64 = 4;
+
+#[derive(Debug)]
+pub(super) struct Unroll {
+    /// Whether each value goes into the index of a private array or the lane of a shuffle.
+    wanted_constant: Vec<bool>,
+    /// The most statements that one loop may become.
+    budget: u64,
+}
+
+impl Unroll {
+    pub(super) fn new(kernel: &Kernel, budget: u64) -> Self {
+        let mut stmts = Vec::new();
+        kernel.walk(|stmt| stmts.push(stmt));
+        let mut wanted = vec![false; kernel.values.len()];
+        for stmt in stmts.into_iter().rev() {
+            let private = |at: &crate::Access| kernel.space(at.memory) == Some(&Space::Private);
+            if let Some(at) = stmt.access().filter(private) {
+                wanted[at.index.index()] = true;
+            }
+            match *stmt {
+                Stmt::Let(_, Op::Shuffle(_, lane)) => wanted[lane.index()] = true,
+                Stmt::Let(value, op) if op.is_pure() && wanted[value.index()] => {
+                    op.operands().for_each(|operand| wanted[operand.index()] = true);
+                }
+                _ => {}
+            }
+        }
+        Self { wanted_constant: wanted, budget }
+    }
+
+    /// The counts of a loop from `start` to `end` by `step`, if it is to be unrolled.
+    pub(super) fn counts(
+        &self,
+        builder: &Builder,
+        repeat: &Loop,
+        [start, end, step]: [Value; 3],
+    ) -> Option<impl Iterator<Item = i128> + use<>> {
+        let number = |value| Some(builder.ty(value).to_int(builder.as_constant(value)?));
+        let (start, end) = (number(start)?, number(end)?);
+        let step = builder.as_constant(step).filter(|&step| step > 0)?;
+        let rounds = ((end - start).max(0) as u128).div_ceil(step.into());
+        let mut size = 1;
+        repeat.body.iter().for_each(|stmt| stmt.walk(&mut |_| size += 1));
+        let affordable = rounds * size <= self.budget.into()
+            && builder.operations() <= LOOPS_PER_KERNEL * self.budget;
+        let wanted = self.wanted_constant[repeat.counter?.value.index()];
+        (rounds <= 1 || (wanted && affordable))
+            .then(|| (0..rounds as i128).map(move |round| start + round * i128::from(step)))
+    }
+}
