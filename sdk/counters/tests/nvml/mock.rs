@@ -1,0 +1,128 @@
+//! An NVML with two cards, which the tests build into `libnvidia-ml.so.1` and steer through files in `MOCK_NVML`.
+//!
+//! `busy0` and `busy1` hold a card's percentage, or `error CODE`, or `hold` to keep the query from returning. `init`
+//! holds the status of `nvmlInit`. The mock adds a byte to `inits` each time that it opens, and to `held` at a hold.
+
+use std::ffi::CString;
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const SUCCESS: u32 = 0;
+
+/// A handle is a card's index plus one.
+type Card = usize;
+
+#[repr(C)]
+struct PciInfo {
+    legacy_bus_id: [u8; 16],
+    numbers: [u32; 5],
+    bus_id: [u8; 32],
+}
+
+#[repr(C)]
+struct Memory {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+fn path(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("MOCK_NVML").unwrap()).join(name)
+}
+
+fn count(name: &str) {
+    OpenOptions::new().create(true).append(true).open(path(name)).unwrap().write_all(b".").unwrap();
+}
+
+fn answer<T>(place: &mut T, value: T) -> u32 {
+    *place = value;
+    SUCCESS
+}
+
+/// Every text buffer of NVML's is at least as long as the array that it is taken for here.
+fn answer_text<const N: usize>(place: &mut [u8; N], text: String) -> u32 {
+    let bytes = CString::new(text).unwrap().into_bytes_with_nul();
+    place[..bytes.len()].copy_from_slice(&bytes);
+    SUCCESS
+}
+
+#[unsafe(export_name = "nvmlInit_v2")]
+extern "C" fn init() -> u32 {
+    let status = fs::read_to_string(path("init")).map_or(SUCCESS, |text| text.parse().unwrap());
+    if status == SUCCESS {
+        count("inits");
+    }
+    status
+}
+
+#[unsafe(export_name = "nvmlInitWithFlags")]
+extern "C" fn init_with_flags(_flags: u32) -> u32 {
+    init()
+}
+
+#[unsafe(export_name = "nvmlSystemGetDriverVersion")]
+extern "C" fn driver_version(version: &mut [u8; 64], _length: u32) -> u32 {
+    answer_text(version, "580.1".into())
+}
+
+#[unsafe(export_name = "nvmlDeviceGetCount_v2")]
+extern "C" fn card_count(count: &mut u32) -> u32 {
+    answer(count, 2)
+}
+
+#[unsafe(export_name = "nvmlDeviceGetHandleByIndex_v2")]
+extern "C" fn handle(index: u32, card: &mut Card) -> u32 {
+    answer(card, index as usize + 1)
+}
+
+#[unsafe(export_name = "nvmlDeviceGetName")]
+extern "C" fn name(card: Card, name: &mut [u8; 64], _length: u32) -> u32 {
+    answer_text(name, format!("Mock {card}"))
+}
+
+#[unsafe(export_name = "nvmlDeviceGetUUID")]
+extern "C" fn uuid(card: Card, uuid: &mut [u8; 64], _length: u32) -> u32 {
+    answer_text(uuid, format!("GPU-0{card}010203-0405-0607-0809-0a0b0c0d0e0f"))
+}
+
+#[unsafe(export_name = "nvmlDeviceGetPciInfo_v3")]
+extern "C" fn pci_info(card: Card, info: &mut PciInfo) -> u32 {
+    answer_text(&mut info.bus_id, format!("0000ABCD:F{card}:00.0"))
+}
+
+#[unsafe(export_name = "nvmlDeviceGetUtilizationRates")]
+extern "C" fn utilization(card: Card, rates: &mut [u32; 2]) -> u32 {
+    let read = || fs::read_to_string(path(&format!("busy{}", card - 1))).unwrap();
+    let mut text = read();
+    if text == "hold" {
+        count("held");
+    }
+    while text == "hold" {
+        std::thread::sleep(Duration::from_millis(1));
+        text = read();
+    }
+    match text.strip_prefix("error ") {
+        Some(code) => code.parse().unwrap(),
+        None => answer(rates, [text.parse().unwrap(), 99]),
+    }
+}
+
+#[unsafe(export_name = "nvmlDeviceGetMemoryInfo_v2")]
+extern "C" fn memory(card: Card, memory: &mut Memory) -> u32 {
+    (memory.used, memory.total) = (card as u64, (card as u64) << 30);
+    SUCCESS
+}
+
+#[unsafe(export_name = "nvmlDeviceGetPowerUsage")]
+extern "C" fn power(_card: Card, milliwatts: &mut u32) -> u32 {
+    answer(milliwatts, 71_500)
+}
+
+#[unsafe(export_name = "nvmlDeviceGetTemperature")]
+extern "C" fn temperature(_card: Card, _sensor: u32, celsius: &mut u32) -> u32 {
+    answer(celsius, 43)
+}
