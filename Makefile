@@ -1,0 +1,38 @@
+# Each target first installs what it needs and this machine lacks: see scripts/setup.
+
+export PATH := $(CURDIR)/target/tools/bin:$(PATH):$(HOME)/.cargo/bin
+
+# Homebrew keeps LLVM off PATH.
+ifeq ($(shell uname),Darwin)
+export LLVM_SYS_221_PREFIX ?= $(shell brew --prefix 2>/dev/null)/opt/llvm@22
+endif
+
+# The GPU that test-gpu uses.
+GPU ?= cuda:0
+
+.PHONY: help setup demo test test-gpu book
+
+help:
+	@echo 'make demo       run the image service, send it requests and check them (IMAGE=photo.jpg for your own)'
+	@echo 'make test       run every test, and the conformance suite on the cpu and check devices'
+	@echo 'make test-gpu   run the conformance suite on an NVIDIA GPU (GPU=cuda:1 for another)'
+	@echo 'make book       build the book into book/book'
+
+setup:
+	@scripts/setup build
+
+demo: setup
+	cargo run --release -p millstream-image-service --example demo -- $${IMAGE:+"$$IMAGE"}
+
+# Both lines select the whole workspace, so the second builds nothing again.
+test: setup
+	MILLSTREAM_DEVICE=cpu cargo test --workspace
+	MILLSTREAM_DEVICE=check cargo test --workspace --test conformance
+
+test-gpu: setup
+	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace --test conformance
+
+book:
+	@scripts/setup mdbook
+	mdbook build book
+	@echo 'The book is at book/book/index.html'
