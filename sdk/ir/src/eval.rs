@@ -16,11 +16,13 @@ macro_rules! on_floats {
 }
 
 /// A float's value; exact for both types.
+#[inline]
 fn widen(ty: Scalar, bits: u64) -> f64 {
     if ty == Scalar::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
 }
 
 /// Applies `op` to an operand of type `ty`.
+#[inline]
 pub fn unary(op: Unary, ty: Scalar, a: u64) -> u64 {
     let (sign, unused) = (1 << (ty.bits() - 1), 64 - ty.bits());
     match op {
@@ -45,6 +47,7 @@ pub fn unary(op: Unary, ty: Scalar, a: u64) -> u64 {
 }
 
 /// Applies `op` to operands of type `ty`.
+#[inline]
 pub fn binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
     if ty.is_float() {
         return float_binary(op, ty, a, b);
@@ -68,6 +71,7 @@ pub fn binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
     })
 }
 
+#[inline]
 fn float_binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
     match op {
         Binary::Add => on_floats!(ty, |a, b| a + b),
@@ -84,6 +88,7 @@ fn float_binary(op: Binary, ty: Scalar, a: u64, b: u64) -> u64 {
 }
 
 /// Compares operands of type `ty`.
+#[inline]
 pub fn compare(op: Compare, ty: Scalar, a: u64, b: u64) -> bool {
     let order = if ty.is_float() {
         widen(ty, a).partial_cmp(&widen(ty, b))
@@ -99,11 +104,13 @@ pub fn compare(op: Compare, ty: Scalar, a: u64, b: u64) -> bool {
 }
 
 /// `a * b + c` on floats of type `ty`, rounded once.
+#[inline]
 pub fn mul_add(ty: Scalar, a: u64, b: u64, c: u64) -> u64 {
     on_floats!(ty, |a, b, c| a.mul_add(b, c))
 }
 
 /// Rust's `as`.
+#[inline]
 pub fn cast(from: Scalar, to: Scalar, a: u64) -> u64 {
     match (from.is_float(), to) {
         (true, Scalar::F32) => (widen(from, a) as f32).to_bits().into(),

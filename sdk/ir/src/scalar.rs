@@ -23,6 +23,7 @@ pub enum Scalar {
 
 impl Scalar {
     /// The width in bits, which is 1 for `Bool`.
+    #[inline]
     pub const fn bits(self) -> u32 {
         match self {
             Self::Bool => 1,
@@ -34,26 +35,31 @@ impl Scalar {
     }
 
     /// The size in memory.
+    #[inline]
     pub const fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
     /// Whether this is `F32` or `F64`.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }
 
     /// Whether this is an integer type. `Bool` is not one.
+    #[inline]
     pub const fn is_int(self) -> bool {
         !self.is_float() && !matches!(self, Self::Bool)
     }
 
     /// Whether this is a signed integer type.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// The unsigned integer type of the same size.
+    #[inline]
     pub const fn unsigned(self) -> Self {
         match self.bytes() {
             1 => Self::U8,
@@ -64,27 +70,32 @@ impl Scalar {
     }
 
     /// The bits that a value of this type may have set.
+    #[inline]
     pub const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits())
     }
 
     /// The least value of an integer type or `Bool`.
+    #[inline]
     pub const fn min_int(self) -> i128 {
         if self.is_signed() { -(1 << (self.bits() - 1)) } else { 0 }
     }
 
     /// The greatest value of an integer type or `Bool`.
+    #[inline]
     pub const fn max_int(self) -> i128 {
         self.min_int() + self.mask() as i128
     }
 
     /// The number that `bits` stands for in an integer type or `Bool`.
+    #[inline]
     pub const fn to_int(self, bits: u64) -> i128 {
         let number = (bits & self.mask()) as i128;
         if number > self.max_int() { number - (1 << self.bits()) } else { number }
     }
 
     /// The bits of `number`, wrapped into an integer type or `Bool`.
+    #[inline]
     pub const fn wrap(self, number: i128) -> u64 {
         number as u64 & self.mask()
     }

@@ -1,0 +1,100 @@
+//! The words for the mistakes that only this device sees.
+
+use millstream_driver::{Cause, Error};
+use millstream_ir::{Id, Memory, Param, Space};
+
+use super::memory::{Mistake, Touch};
+use super::races::{HISTORY_BYTES, Use};
+use super::{Block, coordinates};
+
+/// Says why `touch`, by a thread of `block`, was refused.
+#[cold]
+pub(super) fn mistake(block: &Block<'_>, touch: Touch, mistake: Mistake) -> Cause {
+    let (memory, width) = describe(block, touch.memory);
+    let index = touch.index / width;
+    let this = deed(block, touch.thread, touch.how, touch.step);
+    Cause::Kernel(match mistake {
+        Mistake::OutOfBounds(scalars) => {
+            let len = scalars / width;
+            format!("index {index} is out of bounds for {memory}, whose length is {len}: {this}")
+        }
+        Mistake::NeverWritten => format!("element {index} of {memory} has no value yet: {this}"),
+        Mistake::Race(first) => {
+            let place = coordinates(first.block, block.grid);
+            let that = deed(&Block { place, ..*block }, first.thread, first.how, first.step);
+            let remedy = if block.is_sized_by_threads() {
+                "give each thread its own element, or use atomics for both"
+            } else if first.block == block.number {
+                "put a `barrier()` between them, or use atomics for both"
+            } else {
+                "no barrier orders two blocks, so use two launches, or atomics for both"
+            };
+            format!("a data race on element {index} of {memory}: {that}, and {this}; {remedy}")
+        }
+        Mistake::HistoryFull => {
+            return Cause::Error(Error::Unsupported(format!(
+                "the launch touches too much memory for the check device, which keeps at most {} \
+                 MiB of history to find races",
+                HISTORY_BYTES >> 20
+            )));
+        }
+    })
+}
+
+pub(super) fn missed_barrier(block: &Block<'_>) -> Cause {
+    Cause::Kernel(format!("some threads of block {:?} missed a barrier", block.place))
+}
+
+pub(super) fn endless_loop(block: &Block<'_>, thread: u32) -> Cause {
+    Cause::Kernel(format!("{} is in a loop whose step is 0", who(block, thread)))
+}
+
+/// A name for some memory, and the scalars in each of its elements.
+fn describe(block: &Block<'_>, memory: Memory) -> (String, u64) {
+    let kernel = &block.code.kernel;
+    let kind = match (memory, kernel.space(memory)) {
+        (Memory::Param(number), _) => {
+            let widths = kernel.params[..=number as usize].iter().filter_map(|param| match param {
+                Param::Slice { width, .. } => Some(u64::from(*width)),
+                Param::Scalar(_) => None,
+            });
+            let (count, width) = widths.fold((0, 1), |(count, _), width| (count + 1, width));
+            return (format!("the {} slice", ordinal(count)), width.max(1));
+        }
+        (_, Some(Space::Shared)) => "shared",
+        (_, Some(Space::Private)) => "local",
+        _ => "constant",
+    };
+    (format!("a {kind} array"), 1)
+}
+
+fn ordinal(number: u32) -> String {
+    let suffix = match (number % 100, number % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{number}{suffix}")
+}
+
+fn who(block: &Block<'_>, thread: u32) -> String {
+    let ids = |id| [0, 1, 2].map(|axis| block.id(id, axis, thread));
+    if block.is_sized_by_threads() {
+        format!("thread {:?}", ids(Id::Global))
+    } else {
+        format!("thread {:?} of block {:?}", ids(Id::Local), block.place)
+    }
+}
+
+fn deed(block: &Block<'_>, thread: u32, how: Use, step: usize) -> String {
+    let verb = match how {
+        Use::Read => "reads it",
+        Use::Write => "writes it",
+        Use::Atomic => "updates it atomically",
+    };
+    let site = block.code.access(step).map(|at| &block.code.kernel.sites[at.site.0 as usize]);
+    let place = site.map_or(String::new(), |site| format!(" at {}", site.location));
+    format!("{} {verb}{place}", who(block, thread))
+}
