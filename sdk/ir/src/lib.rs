@@ -13,6 +13,7 @@ pub mod eval;
 mod interval;
 mod kernel;
 mod launch;
+pub mod math;
 mod op;
 mod passes;
 mod print;
