@@ -51,7 +51,7 @@ functions! {
     logarithm::ln(x);
     /// The logarithm to base 2, within 2 ULP.
     logarithm::log2(x);
-    /// The logarithm to base 10, within 3 ULP.
+    /// The logarithm to base 10, within 2 ULP.
     logarithm::log10(x);
     /// `ln(1 + x)`, within 2 ULP.
     logarithm::ln_1p(x);
@@ -75,7 +75,7 @@ functions! {
     inverse::atan(x);
     /// `y.atan2(x)`, the angle of the point `(x, y)`, within 2 ULP.
     inverse::atan2(y, x);
-    /// The hyperbolic sine, within 3 ULP.
+    /// The hyperbolic sine, within 2 ULP.
     hyperbolic::sinh(x);
     /// The hyperbolic cosine, within 2 ULP.
     hyperbolic::cosh(x);
