@@ -30,8 +30,8 @@ fn kernel(ty: Scalar, emit: impl Fn(&mut Builder, Value) -> Value) -> Kernel {
 #[test]
 fn the_common_path_of_an_f32_function_is_short_and_has_only_32_bit_arithmetic() {
     let budgets: [(Emit, usize); 8] = [
-        (math::exp, 20),
-        (math::exp2, 19),
+        (math::exp, 19),
+        (math::exp2, 18),
         (math::ln, 27),
         (math::log2, 30),
         (math::sin, 23),

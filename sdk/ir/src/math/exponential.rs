@@ -2,8 +2,8 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::coefficients::{EXP, EXP2, LN_2};
-use super::number::{Number, two_to};
+use super::coefficients::{EXP, EXP_M1, EXP2, EXP2_LONG, LN_2};
+use super::number::{Number, Table, two_to};
 
 /// A whole number, both as a float and in the low bits of an integer.
 #[derive(Clone, Copy)]
@@ -41,38 +41,47 @@ fn remainder<'a>(x: Number<'a>, n: Whole<'a>) -> Number<'a> {
     n.float.mul_add(-low, n.float.mul_add(-high, x))
 }
 
-/// `exp(x) * 2^shift`.
-pub(super) fn scaled_exp(x: Number<'_>, shift: i64) -> Number<'_> {
+/// `exp(x) * 2^shift`, given `slope(r) = (exp(r) - 1) / r`.
+fn exp_by<'a>(x: Number<'a>, shift: i64, slope: fn(Number<'a>) -> Number<'a>) -> Number<'a> {
     let limit = x.pick(170.0, 1400.0);
     let x = x.at_least(-limit).at_most(limit);
     let n = Whole::nearest(x, LOG2_E, 2 * x.bias() + shift);
     let r = remainder(x, n);
-    n.scale(r.polynomial(&EXP).mul_add(r, 1.0).mul_add(r, 1.0))
+    n.scale(slope(r).mul_add(r, 1.0))
 }
 
 pub(super) fn exp(x: Number<'_>) -> Number<'_> {
-    scaled_exp(x, 0)
+    exp_by(x, 0, |r| r.polynomial(&EXP))
 }
 
-/// `2^(x + low)`, where `low` is no more than the rounding error of `x`.
-pub(super) fn exp2_of_sum<'a>(x: Number<'a>, low: Option<Number<'a>>) -> Number<'a> {
+/// `exp(x) * 2^shift` within 1 ULP, for functions that go on to add errors of their own.
+pub(super) fn scaled_exp(x: Number<'_>, shift: i64) -> Number<'_> {
+    exp_by(x, shift, |r| r.polynomial(&EXP_M1).mul_add(r, 1.0))
+}
+
+fn exp2_by<'a>(x: Number<'a>, low: Option<Number<'a>>, slope: &Table) -> Number<'a> {
     let limit = x.pick(245.0, 2000.0);
     let clamped = x.at_least(-limit).at_most(limit);
     let n = Whole::nearest(clamped, 1.0, 2 * x.bias());
     let r = clamped - n.float;
     let r = low.map_or(r, |low| r + clamped.eq(x).select(low, 0.0));
-    n.scale(r.polynomial(&EXP2).mul_add(r, 1.0))
+    n.scale(r.polynomial(slope).mul_add(r, 1.0))
 }
 
 pub(super) fn exp2(x: Number<'_>) -> Number<'_> {
-    exp2_of_sum(x, None)
+    exp2_by(x, None, &EXP2)
+}
+
+/// `2^(x + low)` within 1 ULP, where `low` is about as small as the rounding error of `x`.
+pub(super) fn exp2_of_sum<'a>(x: Number<'a>, low: Number<'a>) -> Number<'a> {
+    exp2_by(x, Some(low), &EXP2_LONG)
 }
 
 pub(super) fn exp_m1(x: Number<'_>) -> Number<'_> {
     let clamped = x.at_least(-40.0).at_most(x.pick(89.0, 710.0));
     let n = Whole::nearest(clamped, LOG2_E, x.bias() - 1);
     let r = remainder(clamped, n);
-    let small = (r * r).mul_add(r.polynomial(&EXP), r);
+    let small = (r * r).mul_add(r.polynomial(&EXP_M1), r);
     // `2^n` can overflow where the result does not, so this works with half of it.
     let half = n.power();
     (half.mul_add(small, half - 0.5) * 2.0).unless(x.abs().lt(two_to(-60)), x)

@@ -47,7 +47,7 @@ fn long_log2(x: Number<'_>) -> (Number<'_>, Number<'_>) {
 pub(super) fn powf<'a>(x: Number<'a>, y: Number<'a>) -> Number<'a> {
     let (log, log_low) = long_log2(x.abs());
     let (exponent, low) = exact_product(y, log);
-    let size = exp2_of_sum(exponent, Some(y.mul_add(log_low, low)));
+    let size = exp2_of_sum(exponent, y.mul_add(log_low, low));
 
     let (whole, half) = (y.trunc().eq(y), y * 0.5);
     let odd = whole & half.trunc().ne(half);

@@ -8,7 +8,8 @@ pub(crate) struct Fit {
     pub(crate) formula: &'static str,
     /// For `f32` and `f64`: how many coefficients `P` has (0 if it is not needed), and its domain.
     pub(crate) shapes: [(usize, [f64; 2]); 2],
-    /// What `P` should be, and the factor that turns its error into the formula's relative error.
+    /// What `P` should be, and the factor that turns its error into the one to minimise, which
+    /// is the formula's relative error unless the target says otherwise.
     pub(crate) target: fn(&Real) -> (Real, Real),
 }
 
@@ -21,6 +22,11 @@ fn tail(exact: Real, leading: impl Into<Real>, factor: Real) -> (Real, Real) {
     ((&exact - leading) / &factor, factor / exact)
 }
 
+/// The target for `exact = 1 + r P`, with the error counted in last places, which halve below 1.
+fn around_one(exact: Real, r: &Real) -> (Real, Real) {
+    ((exact - 1.0) / r, r * if r.to_f64() < 0.0 { 2.0 } else { 1.0 })
+}
+
 /// The target for `f(x) = x + x³ P(z)`, where `z = x²`.
 fn odd(z: &Real, f: fn(&Real) -> Real) -> (Real, Real) {
     let x = z.sqrt();
@@ -30,12 +36,24 @@ fn odd(z: &Real, f: fn(&Real) -> Real) -> (Real, Real) {
 pub(crate) const FITS: &[Fit] = &[
     Fit {
         name: "EXP",
+        formula: "exp(r) = 1 + r P(r)",
+        shapes: both([5, 11], [-0.3467, 0.3467]),
+        target: |r| around_one(r.exp(), r),
+    },
+    Fit {
+        name: "EXP2",
+        formula: "2^r = 1 + r P(r)",
+        shapes: both([5, 11], [-0.5001, 0.5001]),
+        target: |r| around_one((Real::from(2.0).ln() * r).exp(), r),
+    },
+    Fit {
+        name: "EXP_M1",
         formula: "exp(r) - 1 = r + r² P(r)",
         shapes: both([5, 11], [-0.3467, 0.3467]),
         target: |r| tail(r.exp() - 1.0, r, r * r),
     },
     Fit {
-        name: "EXP2",
+        name: "EXP2_LONG",
         formula: "2^r = 1 + r P(r)",
         shapes: both([6, 11], [-0.5001, 0.5001]),
         target: |r| tail((Real::from(2.0).ln() * r).exp(), 1.0, r.clone()),
