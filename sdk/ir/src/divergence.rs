@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Access, Id, Kernel, Label, Loop, Op, Region, Space, Stmt, Value};
+use crate::{Access, Binary, Id, Kernel, Label, Loop, Op, Region, Space, Stmt, Value};
 
 /// The widest group of threads that is sure to agree on something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,14 +25,24 @@ pub struct Divergence {
 }
 
 impl Divergence {
-    /// Analyses `kernel`, whose operations count as having the scope that `given` says, if it does.
-    pub fn of(kernel: &Kernel, given: &dyn Fn(Value) -> Option<Scope>) -> Self {
+    /// Analyses `kernel` for any target.
+    pub fn of(kernel: &Kernel) -> Self {
+        Self::analyse(kernel, None)
+    }
+
+    /// Analyses `kernel` for a target that runs a warp's lanes in step, where one load serves all
+    /// the lanes that name the same place.
+    pub fn in_lockstep(kernel: &Kernel) -> Self {
+        Self::analyse(kernel, Some(kernel.definitions()))
+    }
+
+    fn analyse(kernel: &Kernel, lockstep: Option<Vec<Option<Op>>>) -> Self {
         let result = Self {
             values: vec![Scope::Block; kernel.values.len()],
             labels: vec![Scope::Block; kernel.labels as usize],
             apart: HashSet::new(),
         };
-        let mut walk = Walk { kernel, given, result, around: Vec::new(), changed: true };
+        let mut walk = Walk { kernel, lockstep, result, around: Vec::new(), changed: true };
         while std::mem::take(&mut walk.changed) {
             walk.region(&kernel.body);
         }
@@ -111,7 +121,8 @@ enum Around<'a> {
 
 struct Walk<'a> {
     kernel: &'a Kernel,
-    given: &'a dyn Fn(Value) -> Option<Scope>,
+    /// The kernel's definitions, if its warps run in step.
+    lockstep: Option<Vec<Option<Op>>>,
     result: Divergence,
     around: Vec<Around<'a>>,
     changed: bool,
@@ -133,10 +144,7 @@ impl<'a> Walk<'a> {
     fn region(&mut self, region: &'a Region) {
         for stmt in region {
             match stmt {
-                Stmt::Let(value, op) => {
-                    let scope = (self.given)(*value).unwrap_or_else(|| self.scope_of(*op));
-                    self.raise(*value, scope);
-                }
+                Stmt::Let(value, op) => self.raise(*value, self.scope_of(*op)),
                 Stmt::If { condition, then, otherwise } => {
                     let scope = self.result.value(*condition);
                     self.within(Around::Branch(scope), then);
@@ -163,12 +171,27 @@ impl<'a> Walk<'a> {
             Op::Reduce(..) | Op::Ballot(_) => Scope::Warp,
             Op::Load(Access { memory, .. }) => match self.kernel.space(memory) {
                 Some(Space::Private) => Scope::Thread,
+                _ if self.kernel.is_mutable(memory) && self.lockstep.is_some() => {
+                    operands.max(Scope::Warp)
+                }
                 // A race can show two threads different values.
                 _ if self.kernel.is_mutable(memory) => Scope::Thread,
                 _ => operands,
             },
+            Op::Binary(Binary::Shr, a, by) if self.is_warp_number(a, by) => Scope::Warp,
             _ => operands,
         }
+    }
+
+    /// Whether `a >> by` drops the lane from the thread's index.
+    fn is_warp_number(&self, a: Value, by: Value) -> bool {
+        let Some(defs) = &self.lockstep else { return false };
+        let index = match defs[a.index()] {
+            Some(Op::Cast(inner)) => inner,
+            _ => a,
+        };
+        let past_lane = self.kernel.constant(by).is_some_and(|by| (5..8).contains(&by));
+        past_lane && defs[index.index()] == Some(Op::ThreadIndex)
     }
 
     fn repeat(&mut self, repeat: &'a Loop) {

@@ -190,6 +190,11 @@ impl Stmt {
         regions.into_iter().flatten()
     }
 
+    /// Whether this is a [`Stmt::Barrier`].
+    pub fn is_barrier(&self) -> bool {
+        matches!(self, Self::Barrier(_))
+    }
+
     /// The memory that this statement itself touches.
     pub fn access(&self) -> Option<Access> {
         match self {
@@ -283,6 +288,17 @@ impl Kernel {
         self.body.iter().for_each(|stmt| stmt.walk(&mut visit));
     }
 
+    /// The operation behind each value that a [`Stmt::Let`] defines.
+    pub fn definitions(&self) -> Vec<Option<Op>> {
+        let mut defs = vec![None; self.values.len()];
+        self.walk(|stmt| {
+            if let Stmt::Let(value, op) = stmt {
+                defs[value.index()] = Some(*op);
+            }
+        });
+        defs
+    }
+
     /// Whether any statement passes `test`.
     pub fn any(&self, test: impl Fn(&Stmt) -> bool) -> bool {
         self.body.iter().any(|stmt| stmt.any(&test))
@@ -292,7 +308,7 @@ impl Kernel {
     pub fn needs_blocks(&self) -> Option<&'static str> {
         let geometry =
             |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Op::Id(id, _)) if *id != Id::Global);
-        if self.any(|stmt| matches!(stmt, Stmt::Barrier(_))) {
+        if self.any(Stmt::is_barrier) {
             Some("a barrier")
         } else if self.arrays.iter().any(|array| array.space == Space::Shared) {
             Some("shared memory")

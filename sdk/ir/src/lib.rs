@@ -16,6 +16,7 @@ mod launch;
 pub mod math;
 mod op;
 mod passes;
+mod per_thread;
 mod print;
 mod scalar;
 mod site;
@@ -31,7 +32,8 @@ pub use kernel::{
 };
 pub use launch::{Geometry, LowerOptions, Variant, abi, limits};
 pub use op::{Atomic, Axis, Binary, Compare, Fast, Id, Op, Reduce, Unary};
-pub use passes::{Expand, Specialized, specialize};
+pub use passes::{Specialized, Tailoring, specialize};
+pub use per_thread::PerThread;
 pub use scalar::Scalar;
 pub use site::{Fault, Location, Piece, Site, SiteId};
 pub use verify::verify;

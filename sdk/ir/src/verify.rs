@@ -55,7 +55,7 @@ fn within_limits(kernel: &Kernel) -> Result<(), CompileError> {
 }
 
 fn barriers_are_converged(kernel: &Kernel) -> Result<(), CompileError> {
-    let divergence = Divergence::of(kernel, &|_| None);
+    let divergence = Divergence::of(kernel);
     let mut missed = None;
     kernel.walk(|stmt| match stmt {
         Stmt::Barrier(site) if !divergence.is_converged(stmt) => missed = missed.or(Some(*site)),

@@ -1,12 +1,13 @@
 //! Passes from a kernel to an equivalent one. Each replays it through a [`Builder`], which folds.
 
+mod lockstep;
 mod replay;
 mod specialize;
 mod unroll;
 mod usage;
 
 use self::replay::Replay;
-pub use self::specialize::{Expand, Specialized, specialize};
+pub use self::specialize::{Specialized, Tailoring, specialize};
 use crate::{Builder, Kernel};
 
 /// A pass can expose work for the next; past this many, little is left.

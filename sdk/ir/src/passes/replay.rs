@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::lockstep::Lockstep;
 use super::unroll::Unroll;
 use super::usage::Usage;
 use crate::{
-    Access, Builder, Kernel, Label, Loop, Memory, Op, Region, Scalar, Space, Stmt, Value, Var,
+    Access, Builder, Kernel, Label, Loop, Memory, Op, Region, Scalar, Scope, Space, Stmt, Value,
+    Var,
 };
 
 /// The most scalars in a private array that is split into variables.
@@ -26,6 +28,7 @@ pub(super) struct Replay<'a> {
     promoted: HashMap<Memory, Vec<Var>>,
     pub(super) rewrite: Rewrite<'a>,
     pub(super) unroll: Option<Unroll>,
+    pub(super) lockstep: Option<Lockstep>,
     pub(super) keep_checks: bool,
 }
 
@@ -41,6 +44,7 @@ impl<'a> Replay<'a> {
             promoted: HashMap::new(),
             rewrite: &|_, _, _| None,
             unroll: None,
+            lockstep: None,
             keep_checks: true,
         }
     }
@@ -67,6 +71,10 @@ impl<'a> Replay<'a> {
                 self.promoted.insert(Memory::Array(n as u32), vars);
             }
         }
+    }
+
+    pub(super) fn rename(&mut self, old: Value, new: Value) {
+        self.values[old.index()] = Some(new);
     }
 
     fn value(&mut self, old: Value) -> Value {
@@ -172,32 +180,60 @@ impl<'a> Replay<'a> {
     fn repeat(&mut self, repeat: &Loop) {
         let vars = self.declare(&repeat.params);
         self.assign(&vars, &repeat.first);
+        // For these, the variable holds the distance from the first value until the loop is over.
+        let stepped = vars.iter().enumerate().filter_map(|(n, var)| {
+            let step = self.lockstep.as_ref()?.step_of(repeat, n)?;
+            self.old.ty(step).is_int().then_some((n, (*var)?, step))
+        });
+        let stepped: Vec<(usize, Var, Value)> = stepped.collect();
+        for &(_, var, step) in &stepped {
+            let zero = self.builder.constant(self.old.ty(step), 0);
+            self.builder.set(var, zero);
+        }
+        let round = |this: &mut Self| {
+            let gone: Vec<Value> = stepped.iter().map(|s| this.builder.get(s.1)).collect();
+            this.add_firsts(repeat, &stepped);
+            this.bind(&repeat.params, &vars);
+            this.region(&repeat.body);
+            this.assign(&vars, &repeat.next);
+            for (&(_, var, step), gone) in stepped.iter().zip(gone) {
+                let step = this.value(step);
+                let further = this.builder.add(gone, step);
+                this.builder.set(var, further);
+            }
+        };
         let Some(counter) = repeat.counter else {
             self.builder.begin_loop();
-            self.round(repeat, &vars);
+            round(self);
             return self.builder.end_loop();
         };
         let range = [counter.start, counter.end, counter.step].map(|value| self.value(value));
-        let ty = self.old.ty(counter.value);
         let unrolled = self.unroll.as_ref().and_then(|u| u.counts(&self.builder, repeat, range));
+        let rounds = self.lockstep.as_ref().map(|lockstep| lockstep.divergence.rounds(repeat));
         if let Some(counts) = unrolled {
             for count in counts {
-                self.values[counter.value.index()] = Some(self.builder.int(ty, count));
-                self.round(repeat, &vars);
+                let count = self.builder.int(self.old.ty(counter.value), count);
+                self.rename(counter.value, count);
+                round(self);
             }
+        } else if rounds == Some(Scope::Thread) {
+            self.divergent_for(counter, range, round);
         } else {
             let count = self.builder.begin_for(range[0], range[1], range[2]);
-            self.values[counter.value.index()] = Some(count);
-            self.round(repeat, &vars);
+            self.rename(counter.value, count);
+            round(self);
             self.builder.end_loop();
         }
+        self.add_firsts(repeat, &stepped);
         self.bind(&repeat.results, &vars);
     }
 
-    fn round(&mut self, repeat: &Loop, vars: &[Option<Var>]) {
-        self.bind(&repeat.params, vars);
-        self.region(&repeat.body);
-        self.assign(vars, &repeat.next);
+    fn add_firsts(&mut self, repeat: &Loop, stepped: &[(usize, Var, Value)]) {
+        for &(n, var, _) in stepped {
+            let (first, gone) = (self.value(repeat.first[n]), self.builder.get(var));
+            let now = self.builder.add(first, gone);
+            self.builder.set(var, now);
+        }
     }
 
     fn declare(&mut self, merged: &[Value]) -> Vec<Option<Var>> {

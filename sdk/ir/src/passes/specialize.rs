@@ -1,11 +1,26 @@
 //! Readies a kernel for one variant on one kind of target.
 
+use super::lockstep::Lockstep;
 use super::replay::Replay;
 use super::unroll::Unroll;
-use crate::{Axis, Builder, Geometry, Id, Interval, Kernel, Op, Scalar, Value, Variant};
+use crate::{
+    Axis, Builder, Divergence, Geometry, Id, Interval, Kernel, Op, Scalar, Value, Variant,
+};
 
 /// A target's own way to compute an operation, or `None` to keep it.
-pub type Expand<'a> = &'a dyn Fn(&mut Builder, Op) -> Option<Value>;
+type Expand<'a> = &'a dyn Fn(&mut Builder, Op) -> Option<Value>;
+
+/// What a target wants of [`specialize`].
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations, reason = "it holds a function")]
+pub struct Tailoring<'a> {
+    /// The most statements that a loop may be unrolled into, to keep a private array in registers.
+    pub unroll_budget: u64,
+    /// Whether a warp's lanes run in step. If so, no counter's bounds differ between lanes.
+    pub lockstep: bool,
+    /// Gives the target's own way to compute an operation, or `None` to keep it.
+    pub expand: Expand<'a>,
+}
 
 /// A kernel that is fit only for the variant that it was made for.
 ///
@@ -19,14 +34,9 @@ pub struct Specialized {
     pub intervals: Vec<Interval>,
 }
 
-/// Fixes the block's shape, drops the checks that can't fail, and unrolls loops into at most
-/// `unroll_budget` statements each where that keeps private arrays in registers.
-pub fn specialize(
-    kernel: &Kernel,
-    variant: &Variant,
-    unroll_budget: u64,
-    expand: Expand<'_>,
-) -> Specialized {
+/// Fixes the block's shape, drops the checks that can't fail, and reshapes loops for the target.
+pub fn specialize(kernel: &Kernel, variant: &Variant, tailoring: Tailoring<'_>) -> Specialized {
+    let Tailoring { unroll_budget, lockstep, expand } = tailoring;
     let builder_like = |kernel: &Kernel| {
         let mut builder = Builder::like(kernel);
         builder.use_bounds(*variant);
@@ -48,11 +58,17 @@ pub fn specialize(
     builder.end_if();
     let mut built = builder.finish_as_built();
 
-    // The first round promotes, the second drops the loop parameters that this made needlessly, and
-    // the third what those kept alive.
-    for _ in 0..3 {
+    // The first round promotes, and the second drops the loop parameters that this made needlessly.
+    // Folding only ever makes more values uniform, so no round undoes what the third does to loops.
+    for round in 0..if lockstep { 4 } else { 3 } {
         let mut replay = Replay::new(&built.0, builder_like(&built.0));
-        replay.promote_arrays();
+        if round == 0 {
+            replay.promote_arrays();
+        }
+        replay.lockstep = (lockstep && round == 2).then(|| Lockstep {
+            divergence: Divergence::in_lockstep(&built.0),
+            defs: built.0.definitions(),
+        });
         built = replay.run().finish_as_built();
     }
     Specialized { kernel: built.0, intervals: built.1 }

@@ -1,0 +1,164 @@
+//! Conditions on [`Runs`], which usually have one answer for a whole run.
+
+use millstream_ir::{Binary, Compare, Op, Scalar, Unary, Value};
+
+use super::runs::{Ends, Runs};
+use super::values::Form;
+use super::{ALL_LANES, Emitter, LANES};
+use crate::text::Val;
+
+/// The longest chain that is redone with vectors, not lane by lane, when a run is undecided.
+const VECTOR_CHAIN: u32 = 8;
+
+/// For each run, whether a condition is sure to hold in all of its lanes, and in none of them.
+#[derive(Clone, Debug)]
+pub(super) struct Flags {
+    pub(super) all: Vec<Val>,
+    pub(super) none: Vec<Val>,
+}
+
+impl Flags {
+    pub(super) fn split(&self, count: usize) -> Self {
+        let spread = |of: &[Val]| (0..count).map(|n| of[n * of.len() / count]).collect();
+        Self { all: spread(&self.all), none: spread(&self.none) }
+    }
+
+    fn negated(self) -> Self {
+        Self { all: self.none, none: self.all }
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn as_flags(&mut self, form: &Form) -> Option<Flags> {
+        match form {
+            Form::Whole(flag) if flag.scalar() == Scalar::Bool && flag.lanes() == 1 => {
+                Some(Flags { all: vec![*flag], none: vec![self.f.not(*flag)] })
+            }
+            Form::Flags(flags) => Some(flags.clone()),
+            _ => None,
+        }
+    }
+
+    /// The flags of a `Bool` operation whose operands are all scalars or symbolic.
+    pub(super) fn flags_of(&mut self, op: Op, forms: &[Form]) -> Option<Flags> {
+        match op {
+            Op::Compare(op, ..) => {
+                self.compare_runs(op, &Runs::of(&forms[0])?, &Runs::of(&forms[1])?)
+            }
+            Op::Unary(Unary::Not, _) => Some(self.as_flags(&forms[0])?.negated()),
+            Op::Binary(Binary::And, ..) => {
+                let (a, b) = (self.as_flags(&forms[0])?, self.as_flags(&forms[1])?);
+                Some(self.both(&a, &b))
+            }
+            Op::Binary(Binary::Or, ..) => {
+                let (a, b) = (self.as_flags(&forms[0])?, self.as_flags(&forms[1])?);
+                Some(self.both(&a.negated(), &b.negated()).negated())
+            }
+            _ => None,
+        }
+    }
+
+    fn both(&mut self, a: &Flags, b: &Flags) -> Flags {
+        let count = a.all.len().max(b.all.len());
+        let (a, b) = (a.split(count), b.split(count));
+        Flags {
+            all: (0..count).map(|n| self.f.and(a.all[n], b.all[n])).collect(),
+            none: (0..count).map(|n| self.f.or(a.none[n], b.none[n])).collect(),
+        }
+    }
+
+    pub(super) fn compare_runs(&mut self, op: Compare, a: &Runs, b: &Runs) -> Option<Flags> {
+        match op {
+            Compare::Le => return Some(self.compare_runs(Compare::Lt, b, a)?.negated()),
+            Compare::Ne => return Some(self.compare_runs(Compare::Eq, a, b)?.negated()),
+            Compare::Lt | Compare::Eq => {}
+        }
+        let (a, b) = self.align(a, b);
+        let (Ends { guard, ends: of_a }, of_b) = (self.ends(&a)?, self.ends(&b)?);
+        let guard = self.f.and(guard, of_b.guard);
+        let mut flags = Flags { all: Vec::new(), none: Vec::new() };
+        for (n, ((a_low, a_high), (b_low, b_high))) in of_a.into_iter().zip(of_b.ends).enumerate() {
+            let (all, none) = if a.stride == b.stride {
+                let holds = self.f.compare(op, a_low, b_low);
+                (holds, self.f.not(holds))
+            } else if op == Compare::Lt {
+                (self.f.lt(a_high, b_low), self.f.le(b_high, a_low))
+            } else {
+                let apart = [self.f.lt(a_high, b_low), self.f.lt(b_high, a_low)];
+                (Val::FALSE, self.f.or(apart[0], apart[1]))
+            };
+            let rising = a.step().is_some_and(|step| step > 0) && !a.ty().is_signed();
+            flags.all.push(if op == Compare::Lt && rising && b.is_flat() {
+                let below = self.run_below(&a, n, b_low);
+                self.f.all([a.guard, b.guard, below])
+            } else {
+                self.f.and(guard, all)
+            });
+            flags.none.push(self.f.and(guard, none));
+        }
+        Some(flags)
+    }
+
+    /// Whether an unsigned run with a constant stride that is not negative stays below `bound`.
+    /// It takes one comparison, since all but that can be moved out of loops.
+    pub(super) fn run_below(&mut self, runs: &Runs, run: usize, bound: Val) -> Val {
+        let span = self.f.mul(runs.stride, bound.like((runs.width() - 1).into()));
+        let bound = self.f.intrinsic("usub.sat", &[bound, span]);
+        self.f.lt(runs.bases[run], bound)
+    }
+
+    /// A `Bool` as a bit for each lane. Those of inactive lanes mean nothing.
+    pub(super) fn bits(&mut self, value: Value) -> Val {
+        let flags = match self.form(value) {
+            Form::Flags(flags) => flags,
+            _ => {
+                let whole = self.whole(value);
+                return self.f.pack_mask(whole);
+            }
+        };
+        let known = self.known_mut(value);
+        if let Some(bits) = known.bits {
+            return bits;
+        }
+        let (hole, chain) = (known.hole, known.chain);
+        let back = self.f.fill(hole);
+        let slot = self.f.slot_with(ALL_LANES);
+        let everywhere = self.f.all(flags.all.iter().copied());
+        let (other, done) = (self.f.block(), self.f.block());
+        self.f.branch(everywhere, done, other, crate::text::Hint::None);
+        self.f.enter(other);
+        let width = LANES / flags.all.len() as u32;
+        let (mut bits, mut decided) = (Val::u32(0), Val::TRUE);
+        for (n, (&all, &none)) in flags.all.iter().zip(&flags.none).enumerate() {
+            let run = Val::u32(u32::MAX >> (LANES - width) << (n as u32 * width));
+            let (run, either) = (self.f.select(all, run, Val::u32(0)), self.f.or(all, none));
+            (bits, decided) = (self.f.or(bits, run), self.f.and(decided, either));
+        }
+        self.f.set(slot, bits);
+        let after = self.f.unless(decided);
+        let exact = if chain <= VECTOR_CHAIN && !self.divides(value) {
+            let lanes = self.f.constants(Scalar::U32, 0..LANES.into());
+            self.lane_values(&[value], lanes)[0]
+        } else {
+            self.by_lanes(ALL_LANES, &[value], Scalar::Bool, |_, _, args| args[0])
+        };
+        let exact = self.f.pack_mask(exact);
+        self.f.set(slot, exact);
+        self.f.enter(after);
+        self.f.enter(done);
+        let bits = self.f.get(slot);
+        self.f.resume(back);
+        self.known_mut(value).bits = Some(bits);
+        bits
+    }
+
+    /// Whether computing a symbolic value takes a division, which has no vector instruction.
+    fn divides(&mut self, value: Value) -> bool {
+        match (self.form(value), self.defs[value.index()]) {
+            (Form::Runs(runs), _) if runs.is_one_exact_run() => false,
+            (Form::Whole(_), _) | (_, None) => false,
+            (_, Some(Op::Binary(Binary::Div | Binary::Rem, ..))) => true,
+            (_, Some(op)) => op.operands().any(|operand| self.divides(operand)),
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The CPU back end: a warp is one LLVM vector of 32 lanes, and the loop over blocks is compiled in.
+//!
+//! A value takes one of the [`Form`]s. Integers that follow from the thread's id stay symbolic (see
+//! [`runs`]), so a check costs one scalar comparison for the warp, and an access is a plain vector
+//! load or store. Whatever that misses goes a lane at a time (see [`lanes`]). Divergent branches
+//! become masks (see [`control`]), and barriers cut a block into loops over its warps (see
+//! [`phases`]). No code runs under an empty mask, and a failed check returns at once.
+
+mod control;
+mod flags;
+mod lanes;
+mod memory;
+mod phases;
+mod runs;
+mod values;
+mod vector;
+mod warp;
+
+use std::collections::HashMap;
+
+use millstream_ir::{
+    Axis, Binary, Builder, CompileError, Divergence, Id, Interval, Kernel, Label, Memory, Op,
+    PerThread, Scalar, Space, Tailoring, Unary, Value, Variant, abi, math, specialize,
+};
+
+use self::control::Exit;
+use self::phases::{OuterExit, Phase};
+use self::values::{Form, Known};
+use crate::target::Features;
+use crate::text::{Block, Function, Hint, Slot, Ty, Val, list};
+
+pub(crate) const PASSES: &str = "function(sroa,early-cse<memssa>,simplifycfg,\
+    instcombine<no-verify-fixpoint>,jump-threading,correlated-propagation,simplifycfg,reassociate,\
+    loop-mssa(loop-rotate,licm,indvars,loop-deletion),loop-unroll<O2;no-runtime;no-peeling>,gvn,\
+    instcombine<no-verify-fixpoint>,loop-mssa(licm),adce,simplifycfg)";
+
+const LANES: u32 = 32;
+const ALL_LANES: Val = Val::u32(u32::MAX);
+
+/// Each statement is several instructions here, and a larger tile would not fit the registers.
+const UNROLL_BUDGET: u64 = 512;
+
+/// The stack that is left for LLVM's spills and the worker's own frames.
+const STACK_RESERVE: u64 = 16 << 20;
+
+/// The LLVM module for a kernel.
+pub(crate) fn module(
+    kernel: &Kernel,
+    variant: &Variant,
+    features: Features,
+) -> Result<String, CompileError> {
+    let expand = |b: &mut Builder, op: Op| match op {
+        Op::Id(Id::Local, axis) => Some(local_id(b, variant.block, axis)),
+        Op::Fast(function, x) => Some(math::fast(b, function, x)),
+        Op::Unary(Unary::FromF16, x) if !features.f16 => Some(math::soft_f16_to_f32(b, x)),
+        Op::Unary(Unary::ToF16, x) if !features.f16 => Some(math::soft_f32_to_f16(b, x)),
+        _ => None,
+    };
+    let tailoring = Tailoring { unroll_budget: UNROLL_BUDGET, lockstep: true, expand: &expand };
+    let specialized = specialize(kernel, variant, tailoring);
+    let kernel = &specialized.kernel;
+
+    let mut f = Function::new();
+    let [words, blocks, fault] = [(); 3].map(|()| f.register(Ty::Pointer(0)));
+    let [first, end] = [(); 2].map(|()| f.register(Scalar::U64.into()));
+    let offsets = abi::offsets(&kernel.params);
+    let grid_dim = read_words(&mut f, blocks, 3);
+    let mut emitter = Emitter {
+        kernel,
+        variant,
+        features,
+        intervals: &specialized.intervals,
+        divergence: Divergence::in_lockstep(kernel),
+        per_thread: PerThread::new(kernel, variant),
+        defs: kernel.definitions(),
+        used: values::used(kernel),
+        known: vec![None; kernel.values.len()],
+        words: read_words(&mut f, words, offsets[kernel.params.len()]),
+        offsets,
+        arrays: memory::arrays(&mut f, kernel, variant),
+        scopes: Box::new(f.alias_scopes(kernel)),
+        scratch: [(); 4].map(|()| f.stack_array(Scalar::U64, LANES.into(), 64)),
+        fault,
+        grid_dim,
+        block_id: [Val::u64(0); 3],
+        mask: ALL_LANES,
+        resume: Vec::new(),
+        exits: HashMap::new(),
+        outer_exits: HashMap::new(),
+        masks: f.stack_array(Scalar::U32, LANES.into(), 4),
+        phase: Phase::first(&mut f, kernel.any(|stmt| stmt.is_barrier())),
+        f,
+    };
+    emitter.blocks(first, end);
+
+    let (needed, limit) = (emitter.f.frame_bytes, abi::CPU_STACK_BYTES as u64 - STACK_RESERVE);
+    if needed > limit {
+        return Err(CompileError::Limit { what: "bytes of stack for a block", needed, limit });
+    }
+    let signature = format!(
+        r#"void @{}({}) nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "probe-stack"="inline-asm""#,
+        abi::symbol(&kernel.name),
+        list([words, blocks, first, end, fault]),
+    );
+    Ok(emitter.f.finish(&signature, ""))
+}
+
+fn read_words(f: &mut Function, from: Val, count: usize) -> Vec<Val> {
+    let read = |n| {
+        let place = f.element(from, Scalar::U64, Val::u64(n));
+        f.load(Scalar::U64.into(), place)
+    };
+    (0..count as u64).map(read).collect()
+}
+
+/// A local id from the thread's index, in the terms that show best what a warp's lanes share.
+fn local_id(b: &mut Builder, block: [u32; 3], axis: Axis) -> Value {
+    let (inner, size) = (block[..axis as usize].iter().product::<u32>(), block[axis as usize]);
+    let outermost = block[axis as usize + 1..].iter().all(|&threads| threads == 1);
+    let thread = b.op(Op::ThreadIndex, Scalar::U32);
+    let by = |b: &mut Builder, op, value, number| {
+        let number = b.u32(number);
+        b.binary(op, value, number)
+    };
+    let warp = by(b, Binary::Shr, thread, 5);
+    let id = if inner == 1 && !outermost && size.is_multiple_of(LANES) {
+        let (in_row, lane) = (by(b, Binary::Rem, warp, size / LANES), b.lane());
+        let first = by(b, Binary::Mul, in_row, LANES);
+        b.add(first, lane)
+    } else {
+        let rows = match inner % LANES {
+            0 => by(b, Binary::Div, warp, inner / LANES),
+            _ => by(b, Binary::Div, thread, inner),
+        };
+        if outermost { rows } else { by(b, Binary::Rem, rows, size) }
+    };
+    b.cast(id, Scalar::U64)
+}
+
+struct Emitter<'a> {
+    f: Function,
+    kernel: &'a Kernel,
+    variant: &'a Variant,
+    features: Features,
+    intervals: &'a [Interval],
+    divergence: Divergence,
+    per_thread: PerThread<'a>,
+    defs: Vec<Option<Op>>,
+    /// Whether anything reads each value.
+    used: Vec<bool>,
+    known: Vec<Option<Known>>,
+    words: Vec<Val>,
+    offsets: Vec<usize>,
+    arrays: Vec<Val>,
+    scopes: Box<dyn Fn(Memory) -> (u32, u32)>,
+    /// Room for the operands and the result of a loop over lanes.
+    scratch: [Val; 4],
+    fault: Val,
+    grid_dim: Vec<Val>,
+    block_id: [Val; 3],
+    /// A bit for each active lane.
+    mask: Val,
+    /// Where to go when the mask empties: the innermost point at which other lanes wait.
+    resume: Vec<Block>,
+    exits: HashMap<Label, Exit>,
+    outer_exits: HashMap<Label, OuterExit>,
+    /// Each warp's mask between phases, while some threads may have left early.
+    masks: Val,
+    phase: Phase,
+}
+
+impl Emitter<'_> {
+    /// Runs the blocks from `first` up to `end`.
+    fn blocks(&mut self, first: Val, end: Val) {
+        let done = self.f.block();
+        let f = &mut self.f;
+        let any = f.lt(first, end);
+        f.require(any, done, Hint::None);
+        let axes = (0..3).rfind(|&axis| self.variant.most_blocks(axis) > 1).map_or(1, |n| n + 1);
+        let mut rest = first;
+        let mut ids: Vec<Slot> = Vec::new();
+        for &blocks in &self.grid_dim[..axes - 1] {
+            let id = f.rem(rest, blocks);
+            rest = f.div(rest, blocks);
+            ids.push(f.slot_with(id));
+        }
+        ids.push(f.slot_with(rest));
+        let number = f.slot_with(first);
+
+        let head = f.loop_head();
+        for (axis, &slot) in ids.iter().enumerate() {
+            let id = self.f.get(slot);
+            let most = self.variant.most_blocks(axis).next_power_of_two();
+            self.block_id[axis] = self.f.and(id, Val::u64(most - 1));
+        }
+        for array in self.per_thread.shared_to_clear() {
+            let (base, array) = (self.arrays[array], &self.kernel.arrays[array]);
+            debug_assert_eq!(array.space, Space::Shared);
+            let bytes = Val::u64((array.len * array.ty.bytes()).into());
+            let args = [base, Val::bits(Scalar::U8, 0), bytes, Val::FALSE];
+            self.f.call_void("llvm.memset.p0.i64", &args);
+        }
+        self.begin_between_phases();
+        self.outer_region(&self.kernel.body);
+        self.end_phase();
+
+        let (f, mut carry) = (&mut self.f, Val::u64(1));
+        for (&slot, &blocks) in ids.iter().zip(&self.grid_dim) {
+            let id = f.get(slot);
+            let id = f.add(id, carry);
+            let wraps = if axes > 1 { f.eq(id, blocks) } else { Val::FALSE };
+            let id = f.select(wraps, Val::u64(0), id);
+            f.set(slot, id);
+            carry = f.cast(wraps, Scalar::U64);
+        }
+        f.update(number, Binary::Add, Val::u64(1));
+        let next = f.get(number);
+        let more = f.lt(next, end);
+        f.branch(more, head, done, Hint::Rolled);
+        f.enter(done);
+    }
+
+    /// Computes an operation in the form that suits it.
+    fn op(&mut self, value: Value, op: Op) -> Form {
+        let ty = self.kernel.ty(value);
+        Form::Whole(match op {
+            Op::Param(n) => self.f.word_as(self.words[self.offsets[n as usize]], ty),
+            Op::Len(n) => self.words[self.offsets[n as usize] + 1],
+            Op::Id(Id::Block, axis) => self.block_id[axis as usize],
+            Op::Id(Id::GridDim, axis) => self.grid_dim[axis as usize],
+            Op::Id(_, axis) => self.words[abi::SIZE + axis as usize],
+            Op::ThreadIndex => return Form::Runs(self.thread_runs()),
+            Op::Load(at) => self.load(at),
+            Op::Atomic(..) | Op::CompareExchange(..) => self.atomic(value, op),
+            _ if op.is_warp() => self.warp_op(op),
+            _ => return self.pure(value, op),
+        })
+    }
+}

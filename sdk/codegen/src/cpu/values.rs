@@ -1,0 +1,215 @@
+//! The form that each value takes, and how it gets from one phase to a later one.
+
+use millstream_ir::{Kernel, Op, Scalar, Scope, Stmt, Value};
+
+use super::flags::Flags;
+use super::runs::Runs;
+use super::{Emitter, LANES};
+use crate::text::{Hole, Slot, Ty, Val};
+
+/// The most operations that are redone in each lane when a symbolic value's guard fails.
+const LONGEST_CHAIN: u32 = 64;
+
+#[derive(Clone, Debug)]
+pub(super) enum Form {
+    /// A scalar if the active lanes agree on it, else a vector.
+    Whole(Val),
+    /// An integer that is a function of the lane and of scalars.
+    Runs(Runs),
+    /// A `Bool` that is such a function.
+    Flags(Flags),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Known {
+    form: Form,
+    /// The phase in which `form` can be used, and a hole just after it was computed there.
+    phase: u32,
+    pub(super) hole: Hole,
+    /// A symbolic value as a vector, and a `Bool` as mask bits, once something has needed them.
+    pub(super) vector: Option<Val>,
+    pub(super) bits: Option<Val>,
+    /// The operations that it takes to compute a symbolic value in one lane.
+    pub(super) chain: u32,
+    home: Home,
+}
+
+/// Where a later phase finds a value.
+#[derive(Clone, Copy, Debug)]
+enum Home {
+    /// It computes the value again from its operands.
+    Operands,
+    /// It was computed between phases, so it is still there.
+    Outside,
+    /// Nowhere yet. The warp with this number can be made to save it at the value's hole.
+    Unsaved(Val),
+    Saved(PerWarp),
+}
+
+/// A stack array with a place for each warp of the block.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PerWarp {
+    ty: Ty,
+    base: Val,
+}
+
+/// Whether anything reads each value.
+pub(super) fn used(kernel: &Kernel) -> Vec<bool> {
+    let mut used = vec![false; kernel.values.len()];
+    kernel.walk(|stmt| {
+        let passed_on = match stmt {
+            Stmt::Let(_, op) => op.operands().collect(),
+            Stmt::Jump(_, values) => values.clone(),
+            Stmt::Loop(repeat) => [&repeat.first[..], &repeat.next].concat(),
+            _ => Vec::new(),
+        };
+        for value in passed_on.into_iter().chain(stmt.control_operands()) {
+            used[value.index()] = true;
+        }
+    });
+    used
+}
+
+impl Emitter<'_> {
+    /// The type of a value that is held whole.
+    pub(super) fn whole_ty(&self, value: Value) -> Ty {
+        let varies = self.divergence.value(value) == Scope::Thread;
+        Ty::Number(self.kernel.ty(value), if varies { LANES } else { 1 })
+    }
+
+    pub(super) fn define_op(&mut self, value: Value, op: Op) {
+        let form = self.op(value, op);
+        let varies = matches!(form, Form::Whole(_)) && self.whole_ty(value).lanes() > 1;
+        let home = if op.is_pure() && !varies { Home::Operands } else { self.home_here() };
+        self.define_as(value, form, home);
+    }
+
+    /// Defines a value that arrives by a jump or round a loop.
+    pub(super) fn define(&mut self, value: Value, whole: Val) {
+        self.define_as(value, Form::Whole(whole), self.home_here());
+    }
+
+    /// Defines a value that each warp has already left in `place`.
+    pub(super) fn define_saved(&mut self, value: Value, place: PerWarp) {
+        self.define_as(value, Form::Whole(Val::undefined(place.ty)), Home::Saved(place));
+        self.known_mut(value).phase = u32::MAX;
+    }
+
+    fn home_here(&self) -> Home {
+        if self.phase.is_open() { Home::Unsaved(self.phase.warp) } else { Home::Outside }
+    }
+
+    fn define_as(&mut self, value: Value, form: Form, home: Home) {
+        let chain = match (&form, self.defs[value.index()]) {
+            (Form::Runs(runs), _) if runs.is_one_exact_run() => 1,
+            (Form::Runs(_) | Form::Flags(_), Some(op)) => self.chain_of(op),
+            _ => 0,
+        };
+        let (phase, hole) = (self.phase.number, self.f.hole());
+        let known = Known { form, phase, hole, vector: None, bits: None, chain, home };
+        self.known[value.index()] = Some(known);
+    }
+
+    fn chain_of(&self, op: Op) -> u32 {
+        let operands = op.operands().filter_map(|operand| self.known[operand.index()].as_ref());
+        1 + operands.map(|known| known.chain).sum::<u32>()
+    }
+
+    pub(super) fn known_mut(&mut self, value: Value) -> &mut Known {
+        self.known[value.index()].as_mut().expect("a value is defined before it is used")
+    }
+
+    /// A value's form, brought into this phase if it is from an earlier one.
+    pub(super) fn form(&mut self, value: Value) -> Form {
+        if let Some(bits) = self.kernel.constant(value) {
+            return Form::Whole(Val::bits(self.kernel.ty(value), bits));
+        }
+        let mut known = self.known_mut(value).clone();
+        if known.phase == self.phase.number {
+            return known.form;
+        }
+        if let (Home::Unsaved(warp), &Form::Whole(whole)) = (known.home, &known.form) {
+            let (place, back) = (self.per_warp(self.whole_ty(value)), self.f.fill(known.hole));
+            self.save(place, warp, whole);
+            self.f.resume(back);
+            known.home = Home::Saved(place);
+        }
+        let back = self.f.fill(self.phase.start);
+        let form = match (known.home, self.defs[value.index()]) {
+            (Home::Saved(place), _) => Form::Whole(self.restore(place)),
+            (Home::Operands, Some(op)) => self.op(value, op),
+            _ => known.form,
+        };
+        self.define_as(value, form.clone(), known.home);
+        self.known_mut(value).hole = self.phase.start;
+        self.f.resume(back);
+        form
+    }
+
+    /// A value as a scalar if it is held as one, else as a vector.
+    pub(super) fn whole(&mut self, value: Value) -> Val {
+        match self.form(value) {
+            Form::Whole(whole) => whole,
+            Form::Runs(runs) => self.runs_as_vector(value, &runs),
+            Form::Flags(_) => {
+                let bits = self.bits(value);
+                self.f.unpack_mask(bits)
+            }
+        }
+    }
+
+    pub(super) fn vector(&mut self, value: Value) -> Val {
+        let whole = self.whole(value);
+        self.f.splat(whole, LANES)
+    }
+
+    pub(super) fn pure(&mut self, value: Value, op: Op) -> Form {
+        let ty = self.kernel.ty(value);
+        let forms: Vec<Form> = op.operands().map(|operand| self.form(operand)).collect();
+        if self.whole_ty(value).lanes() == 1 {
+            let args = self.lane_values(&op.operands().collect::<Vec<_>>(), Val::u32(0));
+            return Form::Whole(self.f.apply(op, ty, &args));
+        }
+        // Whether a value is symbolic must not change when a later phase computes it again.
+        let varies = |(form, operand): (&Form, Value)| {
+            matches!(form, Form::Whole(_)) && self.whole_ty(operand).lanes() > 1
+        };
+        let symbolic = !forms.iter().zip(op.operands()).any(varies)
+            && !ty.is_float()
+            && self.chain_of(op) <= LONGEST_CHAIN;
+        let form = match ty {
+            Scalar::Bool if symbolic => self.flags_of(op, &forms).map(Form::Flags),
+            _ if symbolic => self.runs_of(op, ty, &forms).map(Form::Runs),
+            _ => None,
+        };
+        form.unwrap_or_else(|| Form::Whole(self.vector_op(value, op)))
+    }
+
+    pub(super) fn per_warp(&mut self, ty: Ty) -> PerWarp {
+        let count = ty.lanes() * self.variant.threads().div_ceil(LANES);
+        let scalar = if ty.scalar() == Scalar::Bool { Scalar::U8 } else { ty.scalar() };
+        PerWarp { ty, base: self.f.stack_array(scalar, count.into(), 64) }
+    }
+
+    /// A warp's own place in `array`. `Bool`s are held as bytes.
+    fn slot_of(&mut self, array: PerWarp, warp: Val) -> Slot {
+        let is_bool = array.ty.scalar() == Scalar::Bool;
+        let ty = if is_bool { array.ty.with(Scalar::U8) } else { array.ty };
+        let first = self.f.mul(warp, Val::u32(ty.lanes()));
+        Slot { ty, pointer: self.f.offset(array.base, ty.scalar(), first) }
+    }
+
+    pub(super) fn save(&mut self, array: PerWarp, warp: Val, value: Val) {
+        let slot = self.slot_of(array, warp);
+        let value = self.f.cast(value, slot.ty.scalar());
+        self.f.set(slot, value);
+    }
+
+    /// What this phase's warp saved; between phases, what the first did.
+    pub(super) fn restore(&mut self, array: PerWarp) -> Val {
+        let slot = self.slot_of(array, self.phase.warp);
+        let held = self.f.get(slot);
+        let held = self.f.freeze(held);
+        self.f.cast(held, array.ty.scalar())
+    }
+}

@@ -1,0 +1,165 @@
+//! Pure operations on vectors, steering round those that LLVM would take apart into 32 scalars.
+
+use millstream_ir::{Binary, Compare, Op, Scalar, Unary, Value};
+
+use super::runs::Ends;
+use super::values::Form;
+use super::{Emitter, LANES};
+use crate::text::{Ty, Val};
+
+impl Emitter<'_> {
+    /// Whether a 64-bit integer is known to fit in a `U32`, where half the vector does.
+    pub(super) fn is_narrow(&self, value: Value) -> bool {
+        let ty = self.kernel.ty(value);
+        ty.is_int() && ty.bits() == 64 && self.intervals[value.index()].fits(Scalar::U32)
+    }
+
+    pub(super) fn cast_vector(&mut self, value: Value, to: Scalar) -> Val {
+        let whole = self.whole(value);
+        self.f.cast(whole, to)
+    }
+
+    pub(super) fn vector_op(&mut self, value: Value, op: Op) -> Val {
+        let ty = self.kernel.ty(value);
+        let result = self.special(value, op).unwrap_or_else(|| {
+            let args: Vec<Val> = op.operands().map(|operand| self.whole(operand)).collect();
+            self.f.apply(op, ty, &args)
+        });
+        self.f.splat(result, LANES)
+    }
+
+    fn special(&mut self, value: Value, op: Op) -> Option<Val> {
+        use Binary::{Add, And, Div, Max, Min, Mul, MulHigh, Or, Rem, Sub, Xor};
+        let (kernel, features) = (self.kernel, self.features);
+        let ty = kernel.ty(value);
+        let narrow = self.is_narrow(value);
+        let narrow_operands = op.operands().all(|operand| self.is_narrow(operand));
+        let is_wide = |ty: Scalar| ty.is_int() && ty.bits() == 64 && !features.wide_casts;
+        Some(match op {
+            Op::Binary(op @ (Add | Sub | Mul | And | Or | Xor), a, b) if narrow => {
+                let [a, b] = [a, b].map(|operand| self.cast_vector(operand, Scalar::U32));
+                let result = self.f.binary(op, a, b);
+                self.f.cast(result, ty)
+            }
+            Op::Binary(op @ (Min | Max | Div | Rem), a, b) if narrow_operands => {
+                let [a, b] = [a, b].map(|operand| self.cast_vector(operand, Scalar::U32));
+                let result = self.narrow_binary(op, a, b);
+                self.f.cast(result, ty)
+            }
+            Op::Binary(Div | Rem | MulHigh, ..) if ty.is_int() && ty.bits() == 64 => {
+                self.op_by_lanes(op, ty)
+            }
+            Op::Binary(op @ (Div | Rem), a, b) if ty.is_int() => {
+                let [a, b] = [a, b].map(|operand| self.whole(operand));
+                self.narrow_binary(op, a, b)
+            }
+            Op::Compare(op, a, b) if narrow_operands => {
+                let [a, b] = [a, b].map(|operand| self.cast_vector(operand, Scalar::U32));
+                self.f.compare(op, a, b)
+            }
+            Op::Compare(Compare::Lt, a, bound) if self.is_index_check(a, bound) => {
+                let (a, bound) = (self.cast_vector(a, Scalar::U32), self.whole(bound));
+                let everything = self.f.lt(Val::u64(u32::MAX.into()), bound);
+                let bound = self.f.cast(bound, Scalar::U32);
+                let below = self.f.lt(a, bound);
+                self.f.or(below, everything)
+            }
+            Op::MulAdd(..) if !features.mul_add => self.op_by_lanes(op, ty),
+            Op::Unary(Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::RoundEven, _)
+                if !features.rounding =>
+            {
+                self.op_by_lanes(op, ty)
+            }
+            Op::Cast(a) if ty.is_float() && kernel.ty(a).is_int() => {
+                let small = self.intervals[a.index()].fits(Scalar::I32);
+                if !small && !is_wide(kernel.ty(a)) {
+                    return None;
+                }
+                self.int_to_float(a, ty, small)
+            }
+            Op::Cast(a) if kernel.ty(a).is_float() && is_wide(ty) => self.float_to_wide(a, ty),
+            _ => return None,
+        })
+    }
+
+    /// Whether this compares a narrow `U64` with a scalar.
+    fn is_index_check(&self, a: Value, bound: Value) -> bool {
+        self.is_narrow(a) && self.whole_ty(bound) == Ty::from(Scalar::U64)
+    }
+
+    /// An operation on integers of up to 32 bits. A quotient of those is exact in `f64`.
+    fn narrow_binary(&mut self, op: Binary, a: Val, b: Val) -> Val {
+        if !matches!(op, Binary::Div | Binary::Rem) || b.constant().is_some() {
+            return self.f.binary(op, a, b);
+        }
+        let a = self.f.splat(a, LANES);
+        let b = self.f.safe_divisor(a, b);
+        let float = if a.scalar().bits() < 32 { Scalar::F32 } else { Scalar::F64 };
+        let [x, y] = [a, b].map(|operand| self.f.cast(operand, float));
+        let (exact, ty) = (self.f.div(x, y), a.ty);
+        let name = if ty.scalar().is_signed() { "fptosi" } else { "fptoui" };
+        let quotient = self.f.instruction(ty, format_args!("{name} {exact} to {ty}"));
+        if op == Binary::Div {
+            return quotient;
+        }
+        let multiple = self.f.mul(quotient, b);
+        self.f.sub(a, multiple)
+    }
+
+    /// Goes through `I32` if the integer is `small`, or turns out to be in this warp.
+    fn int_to_float(&mut self, a: Value, to: Scalar, small: bool) -> Val {
+        let most = Val::int(self.kernel.ty(a), i32::MAX.into());
+        let runs = if let Form::Runs(runs) = self.form(a) { Some(runs) } else { None };
+        let ends = runs.as_ref().and_then(|runs| self.ends(runs));
+        let (guard, narrow) = if let Some((runs, Ends { mut guard, ends })) = runs.zip(ends) {
+            for (low, high) in ends.into_iter().filter(|_| !small) {
+                let inside = [self.f.le(low.like(0), low), self.f.le(high, most)];
+                guard = self.f.all([guard, inside[0], inside[1]]);
+            }
+            let runs = self.cast_runs(&runs, Scalar::I32);
+            (guard, runs.map(|runs| self.spread(&runs)))
+        } else {
+            let (whole, narrow) = (self.vector(a), self.cast_vector(a, Scalar::I32));
+            let back = self.f.cast(narrow, whole.scalar());
+            let kept = self.f.eq(back, whole);
+            let natural = if whole.scalar().is_signed() {
+                Val::TRUE
+            } else {
+                self.f.le(narrow.like(0), narrow)
+            };
+            let kept = self.f.and(kept, natural);
+            (if small { Val::TRUE } else { self.in_every_lane(kept) }, Some(narrow))
+        };
+        let Some(narrow) = narrow else { return self.op_by_lanes(Op::Cast(a), to) };
+        let narrow = self.f.splat(narrow, LANES);
+        self.guarded(
+            guard,
+            |this| this.f.cast(narrow, to),
+            |this| this.op_by_lanes(Op::Cast(a), to),
+        )
+    }
+
+    /// Goes through `I32` if that saturates in no lane.
+    fn float_to_wide(&mut self, a: Value, to: Scalar) -> Val {
+        let x = self.vector(a);
+        let size = self.f.unary(Unary::Abs, x);
+        let small = self.f.lt(size, Val::float(x.scalar(), 2f64.powi(31)));
+        let guard = self.in_every_lane(small);
+        let fast = |this: &mut Self| {
+            let (x, ty) =
+                (this.f.select(small, x, Val::bits(x.scalar(), 0)), x.ty.with(Scalar::I32));
+            let narrow = this.f.instruction(ty, format_args!("fptosi {x} to {ty}"));
+            let least = narrow.like(if to.is_signed() { i32::MIN.into() } else { 0 });
+            let narrow = this.f.binary(Binary::Max, narrow, least);
+            this.f.cast(narrow, to)
+        };
+        self.guarded(guard, fast, |this| this.op_by_lanes(Op::Cast(a), to))
+    }
+
+    /// Whether a vector of `Bool` is true in every active lane.
+    fn in_every_lane(&mut self, flags: Val) -> Val {
+        let bits = self.f.pack_mask(flags);
+        let bits = self.f.and(bits, self.mask);
+        self.f.eq(bits, self.mask)
+    }
+}

@@ -1,0 +1,91 @@
+//! Checks that note a failure and go on, and the points where a thread acts on it.
+//!
+//! Between two calls of [`Emitter::settle`], a thread that has failed computes nonsense but writes
+//! nothing outside its own block, and reads nothing that it doesn't own. Exiting is safe there:
+//! barriers and warp operations don't wait for threads that have exited.
+
+use millstream_ir::{Scalar, abi};
+
+use super::Emitter;
+use crate::text::{Block, Function, Hint, Place, Slot, Ty, Val};
+
+#[derive(Debug)]
+pub(super) struct Checks {
+    ok: Slot,
+    /// The code and values of the last check that was reached while `ok`.
+    code: Slot,
+    values: [Slot; 3],
+    failed: Block,
+    /// Whether `ok` may be false here.
+    pub(super) unsettled: bool,
+}
+
+impl Checks {
+    pub(super) fn new(f: &mut Function) -> Self {
+        Self {
+            ok: f.slot_with(Val::TRUE),
+            code: f.slot(Scalar::U32),
+            values: [(); 3].map(|()| f.slot(Scalar::U64)),
+            failed: f.block(),
+            unsettled: false,
+        }
+    }
+}
+
+impl Emitter<'_> {
+    /// Whether every check so far has passed.
+    pub(super) fn ok(&mut self) -> Val {
+        if self.checks.unsettled { self.f.get(self.checks.ok) } else { Val::TRUE }
+    }
+
+    pub(super) fn check(&mut self, condition: Val, code: u64, values: &[Val]) {
+        let ok = self.ok();
+        let words: Vec<Val> = values.iter().map(|&value| self.f.word_of(value)).collect();
+        let notes = self.checks.values.into_iter().zip(words);
+        for (slot, new) in notes.chain([(self.checks.code, Val::u32(code as u32))]) {
+            let old = self.f.get(slot);
+            let kept = self.f.select(ok, new, old);
+            self.f.set(slot, kept);
+        }
+        let ok = self.f.and(ok, condition);
+        self.f.set(self.checks.ok, ok);
+        self.checks.unsettled = true;
+    }
+
+    /// Ends the thread here if it has failed.
+    pub(super) fn settle(&mut self) {
+        if !self.checks.unsettled {
+            return;
+        }
+        let ok = self.ok();
+        // A block of its own lets LLVM sink the selects of `check` out of the common path.
+        let on = self.f.unless(ok);
+        self.f.goto(self.checks.failed);
+        self.f.enter(on);
+        self.f.set(self.checks.ok, Val::TRUE);
+        for slot in self.checks.values.into_iter().chain([self.checks.code]) {
+            self.f.set(slot, Val::undefined(slot.ty));
+        }
+        self.checks.unsettled = false;
+    }
+
+    /// Writes the code that failed threads end in, after the kernel's own.
+    pub(super) fn report_failures(&mut self) {
+        let (f, claim) = (&mut self.f, self.words[abi::FAULT]);
+        let done = f.block();
+        f.goto(done);
+        f.enter(self.checks.failed);
+        let was = f.compare_exchange(claim, Val::u32(0), Val::u32(1), super::memory::DEVICE);
+        let first = f.eq(was, Val::u32(0));
+        f.require(first, done, Hint::None);
+        let link = f.offset(claim, Scalar::U64, Val::u64(1));
+        let report = f.load(Ty::Pointer(super::GLOBAL), Place::new(link, 8));
+        for (n, slot) in [self.checks.code].into_iter().chain(self.checks.values).enumerate() {
+            let word = f.get(slot);
+            let (word, place) =
+                (f.word_of(word), f.element(report, Scalar::U64, Val::u64(n as u64)));
+            f.store(place, word);
+        }
+        f.enter(done);
+    }
+}

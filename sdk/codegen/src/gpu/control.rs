@@ -1,0 +1,254 @@
+//! Branches, blocks and loops.
+//!
+//! A warp operation needs the lanes that are active in the source, which the hardware does not
+//! track. So around one, each divergent branch takes a ballot, and a lane that jumps goes out one
+//! statement at a time, taking a ballot with the others after each, so that they learn it has left.
+
+use millstream_ir::{Counter, Fault, Label, Loop, Region, Scalar, Scope, Stmt, Value};
+
+use super::{Emitter, Exit};
+use crate::text::{Block, Hint, Slot, Val};
+
+/// A loop of constant length up to this ends soon enough without settling in each round.
+const SHORT_LOOP: i128 = 64;
+/// A small loop with checks does this many rounds between settlings, so that their loads overlap.
+const BATCH: u32 = 4;
+/// The most statements in such a loop.
+const BATCHED_SIZE: usize = 48;
+
+fn has_warp_op(stmt: &Stmt) -> bool {
+    stmt.any(&|stmt| matches!(stmt, Stmt::Let(_, op) if op.is_warp()))
+}
+
+fn has_check(stmt: &Stmt) -> bool {
+    stmt.any(&|stmt| matches!(stmt, Stmt::Check { .. }))
+}
+
+impl Emitter<'_> {
+    /// Lanes that are on their way to a label leave by `out`, which is given if the construct that
+    /// has this region also has a warp operation.
+    pub(super) fn region(&mut self, region: &Region, out: Option<Block>) {
+        for stmt in region {
+            let Some(out) = out.filter(|_| self.is_left_early(stmt)) else {
+                self.stmt(stmt);
+                continue;
+            };
+            let after = self.f.block();
+            let outer = self.bail.replace(after);
+            self.stmt(stmt);
+            self.bail = outer;
+            self.f.enter(after);
+            let pending = self.f.get(self.pending);
+            let stays = self.f.eq(pending, Val::u32(0));
+            if !matches!(stmt, Stmt::Jump(..)) {
+                self.mask = self.ballot(stays);
+            }
+            self.f.require(stays, out, Hint::None);
+        }
+    }
+
+    fn is_left_early(&self, stmt: &Stmt) -> bool {
+        stmt.escapes().iter().any(|label| self.labels[label].announced)
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) {
+        let (mask, tracked) = (self.mask, has_warp_op(stmt));
+        match stmt {
+            Stmt::Let(value, op) => {
+                let result = self.op(*op, self.kernel.ty(*value));
+                self.define(*value, result);
+            }
+            Stmt::Store(at, value) => self.store(*at, self.value(*value)),
+            Stmt::Check { condition, site, values } => {
+                let values: Vec<Val> = values.iter().map(|&value| self.value(value)).collect();
+                self.check(self.value(*condition), Fault::code_of(*site), &values);
+            }
+            Stmt::Barrier(_) => self.barrier(),
+            Stmt::If { condition, then, otherwise } => {
+                self.branch(*condition, [then, otherwise], tracked);
+            }
+            Stmt::Block { label, results, body } => {
+                let divergent = self.divergence.label(*label) == Scope::Thread;
+                let announced = tracked && (divergent || self.is_left_early(stmt));
+                let unsettled = self.checks.unsettled || has_check(stmt);
+                self.labelled(*label, results, body, announced);
+                self.checks.unsettled = unsettled;
+            }
+            Stmt::Loop(repeat) => self.repeat(repeat, tracked, has_check(stmt)),
+            Stmt::Jump(label, values) => {
+                let exit = self.labels[label].clone();
+                self.assign(&exit.results, values);
+                if exit.announced {
+                    self.f.set(self.pending, Val::u32(label.0 + 1));
+                }
+                self.f.goto(self.bail.filter(|_| exit.announced).unwrap_or(exit.end));
+            }
+        }
+        self.mask = mask;
+    }
+
+    fn branch(&mut self, condition: Value, arms: [&Region; 2], tracked: bool) {
+        let mut masks = [self.mask; 2];
+        if tracked && self.divergence.value(condition) == Scope::Thread {
+            let taken = self.ballot(self.value(condition));
+            masks = [taken, self.f.xor(masks[1], taken)];
+        }
+        let (starts, join) = ([self.f.block(), self.f.block()], self.f.block());
+        self.f.branch(self.value(condition), starts[0], starts[1], Hint::None);
+        let (before, mut after) = (self.checks.unsettled, false);
+        for ((arm, start), mask) in arms.into_iter().zip(starts).zip(masks) {
+            self.f.enter(start);
+            (self.mask, self.checks.unsettled) = (mask, before);
+            self.region(arm, tracked.then_some(join));
+            self.f.goto(join);
+            after |= self.checks.unsettled;
+        }
+        self.f.enter(join);
+        self.checks.unsettled = after;
+    }
+
+    fn labelled(&mut self, label: Label, results: &[Value], body: &Region, announced: bool) {
+        let exit = Exit { end: self.f.block(), results: self.slots(results), announced };
+        self.labels.insert(label, exit.clone());
+        self.region(body, announced.then_some(exit.end));
+        self.f.enter(exit.end);
+        if announced {
+            let pending = self.f.get(self.pending);
+            let arrived = self.f.eq(pending, Val::u32(label.0 + 1));
+            let pending = self.f.select(arrived, Val::u32(0), pending);
+            self.f.set(self.pending, pending);
+        }
+        self.bind(results, &exit.results);
+    }
+
+    fn repeat(&mut self, repeat: &Loop, tracked: bool, has_check: bool) {
+        // A failed thread's bounds are nonsense, so it enters no loop that might not end.
+        let short = repeat.counter.is_some_and(|counter| self.is_short(counter));
+        if !short {
+            self.settle();
+        }
+        let unsettled = short && (self.checks.unsettled || has_check);
+        let (slots, done) = (self.slots(&repeat.params), self.f.block());
+        self.assign(&slots, &repeat.first);
+        let mask = self.f.slot_with(self.mask);
+        let divergent = tracked && self.divergence.rounds(repeat) == Scope::Thread;
+        let mut hint = Hint::None;
+
+        let count = repeat.counter.map(|counter| {
+            let count = self.f.slot_with(self.value(counter.start));
+            if has_check && !short && !tracked && is_small(&repeat.body) {
+                self.batches(repeat, counter, count, &slots);
+                hint = Hint::Rolled;
+            }
+            let first = self.f.get(count);
+            let any = self.f.lt(first, self.value(counter.end));
+            if divergent {
+                let entering = self.ballot(any);
+                self.f.set(mask, entering);
+            }
+            self.f.require(any, done, Hint::None);
+            (counter, count)
+        });
+        let head = self.f.loop_head();
+        self.checks.unsettled = unsettled;
+        if divergent || repeat.body.iter().any(|stmt| tracked && self.is_left_early(stmt)) {
+            self.mask = self.f.get(mask);
+        }
+        let now = count.map(|(_, slot)| self.f.get(slot));
+        self.round(repeat, now, &slots, tracked.then_some(done));
+        if !short {
+            self.settle();
+        }
+        let mut more = Val::TRUE;
+        if let Some(((counter, slot), now)) = count.zip(now) {
+            let next;
+            (more, next) = self.f.count_on(now, self.value(counter.end), self.value(counter.step));
+            self.f.set(slot, next);
+        }
+        let staying = if divergent { self.ballot(more) } else { self.mask };
+        self.f.set(mask, staying);
+        self.f.branch(more, head, done, hint);
+        self.f.enter(done);
+        // Lanes on their way to a label come here from the middle of a round.
+        self.checks.unsettled = unsettled || (tracked && has_check);
+        self.bind(&repeat.results, &slots);
+    }
+
+    /// Does rounds [`BATCH`] at a time, while more than that many steps are left.
+    fn batches(&mut self, repeat: &Loop, counter: Counter, count: Slot, slots: &[Slot]) {
+        let [start, end, step] = [counter.start, counter.end, counter.step].map(|v| self.value(v));
+        let (unsigned, rest) = (start.scalar().unsigned(), self.f.block());
+        let unsigned_step = self.f.cast(step, unsigned);
+        let most_step = Val::bits(unsigned, unsigned.mask() / u64::from(BATCH));
+        let sane = [self.f.lt(start, end), self.f.le(unsigned_step, most_step)];
+        let sane = self.f.all(sane);
+        self.f.require(sane, rest, Hint::None);
+        let reach = self.f.mul(unsigned_step, unsigned_step.like((BATCH - 1).into()));
+        let span = self.f.sub(end, start);
+        let span = self.f.cast(span, unsigned);
+        let enough = self.f.lt(reach, span);
+        self.f.require(enough, rest, Hint::None);
+        let reach = self.f.cast(reach, start.scalar());
+        let (last_start, stride) = (self.f.sub(end, reach), self.f.add(reach, step));
+
+        let head = self.f.loop_head();
+        let first = self.f.get(count);
+        let mut now = first;
+        for round in 0..BATCH {
+            if round > 0 {
+                now = self.f.add(now, step);
+            }
+            self.round(repeat, Some(now), slots, None);
+        }
+        self.settle();
+        let (more, _) = self.f.count_on(first, last_start, stride);
+        let (any_left, next) = self.f.count_on(now, end, step);
+        self.f.set(count, next);
+        let after = self.f.block();
+        self.f.branch(more, head, after, Hint::Rolled);
+        self.f.enter(after);
+        let resume_at = self.f.select(any_left, next, end);
+        self.f.set(count, resume_at);
+        self.f.enter(rest);
+    }
+
+    fn round(&mut self, repeat: &Loop, count: Option<Val>, slots: &[Slot], out: Option<Block>) {
+        if let Some((counter, count)) = repeat.counter.zip(count) {
+            let count = count.counting(self.value(counter.start), self.value(counter.step));
+            self.define(counter.value, count);
+        }
+        self.bind(&repeat.params, slots);
+        self.region(&repeat.body, out);
+        self.assign(slots, &repeat.next);
+    }
+
+    fn is_short(&self, counter: Counter) -> bool {
+        let [start, end] = [counter.start, counter.end].map(|value| self.intervals[value.index()]);
+        let step = self.kernel.constant(counter.step).map_or(0, i128::from);
+        step > 0 && (end.high - start.low) / step <= SHORT_LOOP
+    }
+
+    fn slots(&mut self, values: &[Value]) -> Vec<Slot> {
+        let types: Vec<Scalar> = values.iter().map(|&value| self.kernel.ty(value)).collect();
+        types.into_iter().map(|ty| self.f.slot(ty)).collect()
+    }
+
+    fn assign(&mut self, slots: &[Slot], values: &[Value]) {
+        slots.iter().zip(values).for_each(|(&slot, &value)| self.f.set(slot, self.value(value)));
+    }
+
+    fn bind(&mut self, values: &[Value], slots: &[Slot]) {
+        for (&value, &slot) in values.iter().zip(slots) {
+            let held = self.f.get(slot);
+            self.define(value, held);
+        }
+    }
+}
+
+/// Whether a loop's body is short and straight enough to be worth writing several times.
+fn is_small(body: &Region) -> bool {
+    let mut size = 0;
+    body.iter().for_each(|stmt| stmt.walk(&mut |_| size += 1));
+    let stalls = |stmt: &Stmt| matches!(stmt, Stmt::Loop(_) | Stmt::Barrier(_));
+    size <= BATCHED_SIZE && !body.iter().any(|stmt| stmt.any(&stalls))
+}

@@ -1,0 +1,121 @@
+//! A thread's place in the launch, and the loop over blocks that some geometries need.
+
+use millstream_ir::{Fault, Geometry, Scalar, Space, abi, limits};
+
+use super::{Emitter, GLOBAL};
+use crate::text::{Hint, Ty, Val};
+
+impl Emitter<'_> {
+    /// Runs the kernel's body for each block that this hardware block stands for.
+    pub(super) fn grid(&mut self) {
+        if self.variant.geometry.is_looped() {
+            return self.looped_grid();
+        }
+        for axis in 0..3 {
+            let most = self.variant.most_blocks(axis);
+            let (id, dim) =
+                (self.special("ctaid", axis, most), self.special("nctaid", axis, most + 1));
+            self.block_id[axis] = self.f.cast(id, Scalar::U64);
+            self.grid_dim[axis] = self.f.cast(dim, Scalar::U64);
+        }
+        self.block();
+    }
+
+    fn looped_grid(&mut self) {
+        self.grid_dim = self.block_counts();
+        let [x, y, z] = self.grid_dim;
+        let (plane, done) = (self.f.mul(x, y), self.f.block());
+        let total = self.f.mul(plane, z);
+        let any = self.f.is_nonzero(total);
+        if self.variant.geometry == Geometry::Indirect {
+            // Three `u32` counts can multiply to a multiple of 2^64, so each is tested alone.
+            let nonzero = [x, y, z].map(|count| self.f.is_nonzero(count));
+            let any = self.f.all(nonzero);
+            self.f.require(any, done, Hint::None);
+            let within = [0, 1, 2].map(|n| self.f.le(self.grid_dim[n], Val::u64(limits::GRID[n])));
+            let within = self.f.all(within);
+            self.check(within, Fault::GRID_TOO_LARGE, &[x, y, z]);
+            self.settle();
+        }
+        self.f.require(any, done, Hint::None);
+        let [first, stride] = ["ctaid", "nctaid"].map(|name| {
+            let register = self.special(name, 0, 1 << 31);
+            self.f.cast(register, Scalar::U64)
+        });
+        let slot = self.f.slot_with(first);
+        let head = self.f.loop_head();
+        let number = self.f.get(slot);
+        let more = self.f.lt(number, total);
+        self.f.require(more, done, Hint::None);
+        let row = self.f.div(number, x);
+        self.block_id = [self.f.rem(number, x), self.f.rem(row, y), self.f.div(row, y)];
+        self.block();
+        if self.kernel.bytes_in(&Space::Shared) > 0 || self.kernel.any(|stmt| stmt.is_barrier()) {
+            self.barrier();
+        }
+        let next = self.f.add(number, stride);
+        self.f.set(slot, next);
+        self.f.branch(Val::TRUE, head, done, Hint::Rolled);
+        self.f.enter(done);
+    }
+
+    fn block_counts(&mut self) -> [Val; 3] {
+        let size = |axis: usize| self.words[abi::SIZE + axis];
+        let size = [size(0), size(1), size(2)];
+        if self.variant.geometry == Geometry::Indirect {
+            let ty = Ty::Pointer(GLOBAL);
+            let counts = self.f.instruction(ty, format_args!("inttoptr {} to {ty}", size[0]));
+            return [0, 1, 2].map(|axis| {
+                let place = self.f.element(counts, Scalar::U32, Val::u64(axis));
+                let count = self.f.load(Scalar::U32.into(), place);
+                self.f.cast(count, Scalar::U64)
+            });
+        }
+        [0, 1, 2].map(|axis| {
+            let threads = u64::from(self.variant.block[axis]);
+            let padded = self.f.add(size[axis], Val::u64(threads - 1));
+            self.f.div(padded, Val::u64(threads))
+        })
+    }
+
+    fn block(&mut self) {
+        self.clear_shared();
+        self.mask = self.first_mask();
+        self.region(&self.kernel.body, None);
+        self.settle();
+    }
+
+    /// The lanes that the block has in this thread's warp.
+    fn first_mask(&mut self) -> Val {
+        let (whole, rest) = (self.variant.threads() & !31, self.variant.threads() & 31);
+        if rest == 0 {
+            return Val::u32(u32::MAX);
+        }
+        let thread = self.thread_index();
+        let in_whole_warp = self.f.lt(thread, Val::u32(whole));
+        self.f.select(in_whole_warp, Val::u32(u32::MAX), Val::u32((1 << rest) - 1))
+    }
+
+    pub(super) fn local_id(&mut self, axis: usize) -> Val {
+        match self.variant.block[axis] {
+            1 => Val::u32(0),
+            threads => self.special("tid", axis, threads.into()),
+        }
+    }
+
+    pub(super) fn thread_index(&mut self) -> Val {
+        (0..3).rev().fold(Val::u32(0), |outer, axis| {
+            let outer = self.f.mul(outer, Val::u32(self.variant.block[axis]));
+            let local = self.local_id(axis);
+            self.f.add(outer, local)
+        })
+    }
+
+    /// Reads a special register whose value is below `end`.
+    fn special(&mut self, name: &str, axis: usize, end: u64) -> Val {
+        let name = format!("llvm.nvvm.read.ptx.sreg.{name}.{}", ["x", "y", "z"][axis]);
+        self.f.declare(format!("i32 @{name}()"));
+        let range = self.f.metadata(|_| format!("!{{i32 0, i32 {end}}}"));
+        self.f.instruction(Scalar::U32.into(), format_args!("call i32 @{name}(), !range !{range}"))
+    }
+}

@@ -1,0 +1,195 @@
+//! The GPU back end: a thread of the kernel is a thread of the hardware.
+//!
+//! A failed check does not branch, since that would stop the loads after it from being issued
+//! early. It clears a flag that steers those loads to a harmless address, and the thread reports and
+//! exits before it next does anything that another thread could see; see [`checks`].
+
+mod checks;
+mod control;
+mod grid;
+mod memory;
+mod warp;
+
+use std::collections::HashMap;
+
+use millstream_ir::{
+    Binary, Builder, Divergence, Fast, Id, Interval, Kernel, Label, Memory, Op, Param, Scalar,
+    Tailoring, Value, Variant, abi, math, specialize,
+};
+
+use self::checks::Checks;
+use crate::target::Gpu;
+use crate::text::{Block, Function, Slot, Ty, Val, list};
+
+pub(crate) const PASSES: &str = "default<O2>";
+
+/// Large enough for an 8×8 register tile with 16 steps of its inner product.
+const UNROLL_BUDGET: u64 = 4096;
+
+const GLOBAL: u32 = 1;
+const SHARED: u32 = 3;
+
+/// The LLVM module for a kernel.
+pub(crate) fn module(kernel: &Kernel, variant: &Variant, gpu: Gpu) -> String {
+    let expand = |b: &mut Builder, op: Op| match op {
+        Op::Fast(Fast::Tanh, x) if gpu.sm < 75 => Some(math::fast(b, Fast::Tanh, x)),
+        _ => None,
+    };
+    let tailoring = Tailoring { unroll_budget: UNROLL_BUDGET, lockstep: false, expand: &expand };
+    let specialized = specialize(kernel, variant, tailoring);
+    let kernel = &specialized.kernel;
+
+    let mut f = Function::new();
+    let offsets = abi::offsets(&kernel.params);
+    let mut types = vec![Ty::from(Scalar::U64); offsets[kernel.params.len()]];
+    types[abi::FAULT] = Ty::Pointer(GLOBAL);
+    for (param, &offset) in kernel.params.iter().zip(&offsets) {
+        if matches!(param, Param::Slice { .. }) {
+            types[offset] = Ty::Pointer(GLOBAL);
+        }
+    }
+    let words: Vec<Val> = types.into_iter().map(|ty| f.register(ty)).collect();
+
+    let mut emitter = Emitter {
+        kernel,
+        variant,
+        intervals: &specialized.intervals,
+        divergence: Divergence::of(kernel),
+        defs: kernel.definitions(),
+        values: vec![None; kernel.values.len()],
+        arrays: memory::arrays(&mut f, kernel),
+        scopes: Box::new(f.alias_scopes(kernel)),
+        checks: Checks::new(&mut f),
+        labels: HashMap::new(),
+        block_id: [Val::u64(0); 3],
+        grid_dim: [Val::u64(0); 3],
+        mask: Val::u32(u32::MAX),
+        pending: f.slot_with(Val::u32(0)),
+        bail: None,
+        words: &words,
+        offsets,
+        f,
+    };
+    if gpu.has_dependent_launch() {
+        let text = r"griddepcontrol.launch_dependents;\0A\09griddepcontrol.wait;";
+        emitter.f.statement(format_args!(r#"call void asm sideeffect "{text}", "~{{memory}}"()"#));
+    }
+    emitter.grid();
+    emitter.report_failures();
+
+    let (mut f, symbol) = (emitter.f, abi::symbol(&kernel.name));
+    let [x, y, z] = variant.block;
+    let shape = format!(r#"!"reqntidx", i32 {x}, !"reqntidy", i32 {y}, !"reqntidz", i32 {z}"#);
+    let notes = f.metadata(|_| format!(r#"!{{ptr @{symbol}, !"kernel", i32 1, {shape}}}"#));
+    let signature = format!("ptx_kernel void @{symbol}({}) convergent nounwind", list(&words));
+    f.finish(&signature, &format!("!nvvm.annotations = !{{!{notes}}}\n"))
+}
+
+/// Where a jump goes.
+#[derive(Clone, Debug)]
+struct Exit {
+    end: Block,
+    results: Vec<Slot>,
+    /// Whether lanes that jump here must first tell the rest of their warp; see [`control`].
+    announced: bool,
+}
+
+struct Emitter<'a> {
+    f: Function,
+    kernel: &'a Kernel,
+    variant: &'a Variant,
+    intervals: &'a [Interval],
+    divergence: Divergence,
+    defs: Vec<Option<Op>>,
+    values: Vec<Option<Val>>,
+    words: &'a [Val],
+    offsets: Vec<usize>,
+    arrays: Vec<Val>,
+    scopes: Box<dyn Fn(Memory) -> (u32, u32)>,
+    checks: Checks,
+    labels: HashMap<Label, Exit>,
+    block_id: [Val; 3],
+    grid_dim: [Val; 3],
+    /// The warp's active lanes. It is kept only where a warp operation may follow.
+    mask: Val,
+    /// One more than the label that this lane is on its way to, or 0.
+    pending: Slot,
+    /// Where a lane goes once it has set `pending`.
+    bail: Option<Block>,
+}
+
+impl Emitter<'_> {
+    fn value(&self, value: Value) -> Val {
+        match self.kernel.constant(value) {
+            Some(bits) => Val::bits(self.kernel.ty(value), bits),
+            None => self.values[value.index()].expect("a value is defined before it is used"),
+        }
+    }
+
+    fn define(&mut self, value: Value, val: Val) {
+        self.values[value.index()] = Some(val);
+    }
+
+    fn op(&mut self, op: Op, ty: Scalar) -> Val {
+        let args: Vec<Val> = op.operands().map(|operand| self.value(operand)).collect();
+        match op {
+            Op::Param(n) => self.f.word_as(self.words[self.offsets[n as usize]], ty),
+            Op::Len(n) => self.words[self.offsets[n as usize] + 1],
+            Op::Id(Id::Block, axis) => self.block_id[axis as usize],
+            Op::Id(Id::GridDim, axis) => self.grid_dim[axis as usize],
+            Op::Id(Id::Size, axis) => self.words[abi::SIZE + axis as usize],
+            Op::Id(_, axis) => {
+                let local = self.local_id(axis as usize);
+                self.f.cast(local, Scalar::U64)
+            }
+            Op::ThreadIndex => self.thread_index(),
+            Op::Load(at) => self.load(at),
+            Op::Atomic(..) | Op::CompareExchange(..) => self.atomic(op, &args),
+            _ if op.is_warp() => self.warp_op(op, &args),
+            Op::Fast(function, _) => self.ptx(fast_instruction(function), ty, &args),
+            Op::Binary(op, ..) => self.binary(op, args[0], args[1]),
+            // This instruction has exactly Rust's rules for NaN and saturation.
+            Op::Cast(_) if args[0].scalar() == Scalar::F32 && ty.bits() == 32 => {
+                let sign = if ty.is_signed() { 's' } else { 'u' };
+                self.ptx(&format!("cvt.rzi.{sign}32.f32"), ty, &args)
+            }
+            _ => self.f.apply(op, ty, &args),
+        }
+    }
+
+    fn binary(&mut self, op: Binary, a: Val, b: Val) -> Val {
+        match (op, a.scalar()) {
+            // These instructions have exactly the IR's rules for NaN and zeros.
+            (Binary::Min, ty) if ty.is_float() => self.ptx(&format!("min.{ty}"), ty, &[a, b]),
+            (Binary::Max, ty) if ty.is_float() => self.ptx(&format!("max.{ty}"), ty, &[a, b]),
+            _ => self.f.binary(op, a, b),
+        }
+    }
+
+    /// One PTX instruction that has no effect but its result.
+    fn ptx(&mut self, name: &str, ty: Scalar, args: &[Val]) -> Val {
+        let class = |ty| match ty {
+            Scalar::F32 => "f",
+            Scalar::F64 => "d",
+            _ => "r",
+        };
+        let operands = list((0..=args.len()).map(|n| format!("${n}")));
+        let inputs: String = args.iter().map(|arg| format!(",{}", class(arg.scalar()))).collect();
+        let asm = format!(r#"asm "{name} {operands};", "={}{inputs}""#, class(ty));
+        let (ty, pure) = (Ty::from(ty), "nounwind willreturn memory(none)");
+        self.f.instruction(ty, format_args!("call {ty} {asm}({}) {pure}", list(args)))
+    }
+}
+
+fn fast_instruction(function: Fast) -> &'static str {
+    match function {
+        Fast::Exp2 => "ex2.approx.ftz.f32",
+        Fast::Log2 => "lg2.approx.ftz.f32",
+        Fast::Sin => "sin.approx.ftz.f32",
+        Fast::Cos => "cos.approx.ftz.f32",
+        Fast::Tanh => "tanh.approx.f32",
+        Fast::Sqrt => "sqrt.approx.ftz.f32",
+        Fast::Rsqrt => "rsqrt.approx.ftz.f32",
+        Fast::Recip => "rcp.approx.ftz.f32",
+    }
+}

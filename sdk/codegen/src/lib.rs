@@ -1,0 +1,80 @@
+//! Compiles Millstream's kernel IR with LLVM: to PTX, a lane a thread, or to a CPU object that runs
+//! a warp as one vector.
+//!
+//! This crate is internal to Millstream and carries no compatibility promise.
+//!
+//! [`compile`] is a pure function of its arguments. The back ends write LLVM IR as text, which
+//! needs no `unsafe`, reads the same on each supported LLVM, and lets them go back and add code
+//! where a value was defined once they learn how it is used.
+
+mod cpu;
+mod gpu;
+mod llvm;
+mod target;
+mod text;
+
+pub use inkwell;
+use inkwell::targets::FileType;
+use millstream_ir::{CompileError, Kernel, Variant};
+pub use target::{Target, llvm_version};
+
+use crate::target::Machine;
+
+/// LLVM and the back ends recurse along chains of values, which may be as long as the kernel.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Compiles a verified kernel to PTX text, or to a position-independent object file. Its entry
+/// point follows [`millstream_ir::abi`].
+///
+/// # Errors
+///
+/// If the kernel needs more stack than a CPU worker has, or LLVM can't make code for the target.
+pub fn compile(
+    kernel: &Kernel,
+    variant: &Variant,
+    target: &Target,
+) -> Result<Vec<u8>, CompileError> {
+    let format = match target.machine {
+        Machine::Gpu(_) => FileType::Assembly,
+        Machine::Cpu(_) => FileType::Object,
+    };
+    build(kernel, variant, target, format)
+}
+
+/// What [`compile`] makes, as PTX or CPU assembly to read.
+///
+/// # Errors
+///
+/// Those of [`compile`].
+pub fn assembly(
+    kernel: &Kernel,
+    variant: &Variant,
+    target: &Target,
+) -> Result<String, CompileError> {
+    let bytes = build(kernel, variant, target, FileType::Assembly)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn build(
+    kernel: &Kernel,
+    variant: &Variant,
+    target: &Target,
+    format: FileType,
+) -> Result<Vec<u8>, CompileError> {
+    let work = || {
+        let (module, passes) = match target.machine {
+            Machine::Gpu(gpu) => (gpu::module(kernel, variant, gpu), gpu::PASSES),
+            Machine::Cpu(features) => (cpu::module(kernel, variant, features)?, cpu::PASSES),
+        };
+        llvm::build(module, passes, target, format)
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("millstream-llvm".to_owned());
+        let thread = thread.stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread =
+            thread.map_err(|e| CompileError::Target(format!("no compiler thread: {e}")))?;
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(CompileError::Internal("the compiler panicked".into())))
+    })
+}

@@ -1,0 +1,116 @@
+//! What the generated code is made of. The conformance suite checks what it computes.
+
+use millstream_codegen::{Target, assembly, compile};
+use millstream_ir::{
+    Axis, Builder, CompileError, Geometry, Id, Kernel, Memory, Scalar, SiteId, Space, Value,
+    Variant,
+};
+
+const OVER: Variant =
+    Variant { block: [256, 1, 1], geometry: Geometry::Over { rank: 1 }, checked: true };
+const GRID: Variant = Variant { geometry: Geometry::Grid, ..OVER };
+
+fn checked(b: &mut Builder, memory: Memory, index: Value) -> SiteId {
+    let (site, len) = (b.site(Default::default()), b.len(memory));
+    let inside = b.lt(index, len);
+    b.check(inside, site, &[len, index]);
+    site
+}
+
+fn load(b: &mut Builder, memory: Memory, index: Value) -> Value {
+    let site = checked(b, memory, index);
+    b.load(memory, index, site)
+}
+
+fn store(b: &mut Builder, memory: Memory, index: Value, value: Value) {
+    let site = checked(b, memory, index);
+    b.store(memory, index, value, site);
+}
+
+fn saxpy() -> Kernel {
+    let mut b = Builder::new("saxpy");
+    let a = b.scalar_param(Scalar::F32);
+    let (x, y) = (b.slice_param(Scalar::F32, 1, false), b.slice_param(Scalar::F32, 1, true));
+    let i = b.id(Id::Global, Axis::X);
+    let (from_x, from_y) = (load(&mut b, x, i), load(&mut b, y, i));
+    let scaled = b.mul(a, from_x);
+    let sum = b.add(scaled, from_y);
+    store(&mut b, y, i, sum);
+    b.finish()
+}
+
+/// Reverses each block's first 256 values through a shared array of `len`.
+fn reverse(len: u32) -> Kernel {
+    let mut b = Builder::new("reverse");
+    let (y, tile) = (b.slice_param(Scalar::U32, 1, true), b.array(Scalar::U32, len, Space::Shared));
+    let (i, t, last) = (b.id(Id::Global, Axis::X), b.id(Id::Local, Axis::X), b.u64(255));
+    let own = load(&mut b, y, i);
+    store(&mut b, tile, t, own);
+    let site = b.site(Default::default());
+    b.barrier(site);
+    let mirror = b.sub(last, t);
+    let other = load(&mut b, tile, mirror);
+    store(&mut b, y, i, other);
+    b.finish()
+}
+
+fn ptx(kernel: &Kernel, variant: Variant) -> String {
+    assembly(kernel, &variant, &Target::ptx(90, 13_000).unwrap()).unwrap()
+}
+
+#[test]
+fn multiply_and_add_stay_unfused_on_every_target() {
+    let gpu = ptx(&saxpy(), OVER);
+    assert!(gpu.contains("mul.rn.f32") && gpu.contains("add.rn.f32"), "{gpu}");
+    let avx2 = Target::cpu("x86_64-unknown-linux-gnu", "x86-64-v3").unwrap();
+    let cpu = assembly(&saxpy(), &OVER, &avx2).unwrap();
+    assert!(cpu.contains("vmulps") && !cpu.contains("vfmadd"), "{cpu}");
+}
+
+#[test]
+fn a_warp_fills_each_cpus_vector_registers() {
+    let x86 = "x86_64-unknown-linux-gnu";
+    for (triple, cpu, multiply, register, count) in [
+        (x86, "x86-64", "mulps", "%xmm", 8),
+        (x86, "x86-64-v3", "vmulps", "%ymm", 4),
+        (x86, "x86-64-v4", "vmulps", "%zmm", 2),
+        ("aarch64-unknown-linux-gnu", "generic", "fmul", ".4s", 8),
+    ] {
+        let text = assembly(&saxpy(), &OVER, &Target::cpu(triple, cpu).unwrap()).unwrap();
+        let found = text.lines().filter(|line| line.contains(multiply) && line.contains(register));
+        assert_eq!(found.count(), count, "{cpu}:\n{text}");
+    }
+}
+
+#[test]
+fn an_unchecked_kernel_has_no_code_to_report_a_failure() {
+    assert!(ptx(&saxpy(), OVER).contains("atom."));
+    assert!(!ptx(&saxpy(), Variant { checked: false, ..OVER }).contains("atom."));
+}
+
+#[test]
+fn shared_memory_is_cleared_only_if_its_zeros_could_be_seen() {
+    let barriers = |len| ptx(&reverse(len), GRID).matches("bar.sync").count();
+    assert_eq!((barriers(256), barriers(257)), (1, 2));
+}
+
+#[test]
+fn compiling_twice_gives_the_same_bytes() {
+    for target in [Target::host().unwrap(), Target::ptx(75, 12_000).unwrap()] {
+        let [first, second] = [(); 2].map(|()| compile(&reverse(256), &GRID, &target).unwrap());
+        assert_eq!(first, second);
+    }
+}
+
+#[test]
+fn ptx_is_never_newer_than_the_driver_or_the_gpu() {
+    let header = |sm, driver| {
+        let text = assembly(&saxpy(), &OVER, &Target::ptx(sm, driver).unwrap()).unwrap();
+        let lines = text.lines().filter(|l| l.starts_with(".version") || l.starts_with(".target"));
+        lines.collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(header(90, 11_040), ".version 7.1 .target sm_86");
+    assert_eq!(header(87, 13_000), ".version 7.1 .target sm_86");
+    assert_eq!(header(990, 12_020), ".version 7.8 .target sm_90");
+    assert!(matches!(Target::ptx(61, 13_000), Err(CompileError::Target(_))));
+}
