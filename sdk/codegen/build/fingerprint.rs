@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
-fn main() -> io::Result<()> {
+pub(crate) fn export() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
     // A published package has no neighbour, but its version then fixes the IR's.
     for folder in ["src", "../ir/src"].map(Path::new).into_iter().filter(|path| path.is_dir()) {
