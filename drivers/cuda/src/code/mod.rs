@@ -1,0 +1,11 @@
+//! Machine code: assembling it, loading it, and describing its launches.
+
+mod builtins;
+mod foreign;
+mod image;
+mod module;
+mod native;
+
+pub(crate) use builtins::Builtins;
+pub(crate) use foreign::Foreign;
+pub(crate) use native::{Native, compile};

@@ -1,0 +1,118 @@
+//! From PTX to a function that is ready to launch.
+
+use std::ffi::{CStr, c_void};
+use std::{ptr, slice};
+
+use millstream_driver::{Error, Result};
+use millstream_ir::CompileError;
+
+use crate::context::Context;
+use crate::device::Device;
+use crate::library::Api;
+use crate::library::types::{Attribute, Function, LIMIT_STACK_SIZE, Linker, RawModule, status};
+
+/// Has the driver turn PTX into a cubin. Unlike loading PTX, this holds up no other thread.
+pub(super) fn assemble(context: &Context, ptx: &CStr) -> Result<Vec<u8>> {
+    const INPUT_PTX: u32 = 1;
+    const ERROR_LOG_AND_ITS_SIZE: [u32; 2] = [5, 6];
+    let mut log = vec![0u8; 16 << 10];
+    let mut options = ERROR_LOG_AND_ITS_SIZE;
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+    let (mut linker, mut cubin, mut size) = (Linker::default(), ptr::null(), 0);
+    let (text, name) = (ptx.to_bytes_with_nul(), c"kernel.ptx".as_ptr());
+    // SAFETY: the options and the log outlive the linker. The cubin is its own, and is copied before
+    // it is destroyed.
+    let assembled = unsafe {
+        context.link_create(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut linker)?;
+        let (data, bytes, none) = (text.as_ptr(), text.len(), ptr::null_mut::<*mut c_void>());
+        let assembled = context
+            .link_add(linker, INPUT_PTX, data, bytes, name, 0, ptr::null_mut(), none)
+            .and_then(|()| context.link_complete(linker, &mut cubin, &mut size))
+            .map(|()| slice::from_raw_parts(cubin, size).to_vec());
+        context.link_destroy(linker)?;
+        assembled
+    };
+    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+    assembled.map_err(|error| refused(error, "the PTX", &log))
+}
+
+fn refused(error: Error, what: &str, log: &str) -> Error {
+    if matches!(error, Error::Lost(_) | Error::OutOfMemory) {
+        return error;
+    }
+    let message = format!("the NVIDIA driver refused {what}: {error}\n{log}");
+    CompileError::Target(message.trim_end().into()).into()
+}
+
+/// Loads a whole cubin or fat binary, or PTX that ends in a zero. This stalls the device.
+pub(super) fn load(context: &Context, image: &[u8]) -> Result<RawModule> {
+    // The driver reads an image's headers in place.
+    let mut aligned = vec![0u64; image.len() / 8 + 1];
+    let mut module = RawModule::default();
+    // SAFETY: the copy has room, and the driver reads only as far as the image says that it goes.
+    unsafe {
+        ptr::copy_nonoverlapping(image.as_ptr(), aligned.as_mut_ptr().cast(), image.len());
+        context.module_load(&mut module, aligned.as_ptr().cast())
+    }
+    .map_err(|error| refused(error, "the code", ""))?;
+    Ok(module)
+}
+
+/// Finds a kernel, and loads it if the driver had put that off. This stalls the device.
+pub(super) fn find(context: &Context, module: RawModule, name: &CStr) -> Result<Function> {
+    let mut function = Function::default();
+    // SAFETY: the module is loaded, and the driver writes one handle.
+    let get = |api: &Api| unsafe { (api.module_function)(&mut function, module, name.as_ptr()) };
+    match context.enter(get) {
+        status::NOT_FOUND => {
+            Err(Error::InvalidArgument(format!("the code has no kernel called {name:?}")))
+        }
+        status => context.check("cuModuleGetFunction", status).map(|()| function),
+    }
+}
+
+/// One kernel, with the module that it is in.
+pub(super) struct Entry {
+    pub(super) device: &'static Device,
+    module: RawModule,
+    pub(super) function: Function,
+}
+
+impl Entry {
+    /// Loads a kernel, leaving nothing that could stall its first launch.
+    pub(super) fn load(device: &'static Device, image: &[u8], name: &CStr) -> Result<Self> {
+        let context = &device.context;
+        context.health()?;
+        device.stall_when_quiet(|| {
+            let mut entry =
+                Self { device, module: load(context, image)?, function: Function::default() };
+            entry.function = find(context, entry.module, name)?;
+            // A launch that needs more stack than any before it waits for the device to grow it.
+            let needed = entry.attribute(Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize;
+            let mut stack = 0;
+            // SAFETY: the driver writes one integer.
+            unsafe {
+                context.get_limit(&mut stack, LIMIT_STACK_SIZE)?;
+                if needed > stack {
+                    context.set_limit(LIMIT_STACK_SIZE, needed)?;
+                }
+            }
+            Ok(entry)
+        })
+    }
+
+    pub(super) fn attribute(&self, which: Attribute) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the function is loaded, and the driver writes one integer.
+        unsafe { self.device.context.function_attribute(&mut value, which, self.function) }?;
+        Ok(value as u32)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let Self { device, module, .. } = *self;
+        // SAFETY: the runtime keeps a program until its launches are over.
+        device.dispose(move || unsafe { device.context.module_unload(module) });
+    }
+}

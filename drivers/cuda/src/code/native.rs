@@ -1,0 +1,100 @@
+//! Kernels that Millstream compiles.
+
+use std::ffi::CString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ptr;
+
+use millstream_driver::{Address, Error, Result};
+use millstream_ir::{CompileError, Kernel, Variant, abi};
+
+use super::module::{Entry, assemble};
+use crate::device::Device;
+use crate::library::types::Attribute;
+use crate::step::{Arguments, Launch, Step};
+
+/// Makes a cubin, so that code from the disk cache needs neither LLVM nor the driver's assembler.
+pub(crate) fn compile(device: &Device, kernel: &Kernel, variant: Variant) -> Result<Vec<u8>> {
+    let target = device.hardware.target.as_ref().map_err(Error::clone)?;
+    let ptx = millstream_codegen::compile(kernel, &variant, target)?;
+    let (early, late) = ("griddepcontrol.launch_dependents;", "griddepcontrol.wait;");
+    let text = String::from_utf8_lossy(&ptx).replace(early, "");
+    let ptx = match crate::knobs::KNOBS.order {
+        1 => text.replace(late, &format!("{late}{early}")).into_bytes(),
+        2 => text.replace(late, &format!("{early}{late}")).into_bytes(),
+        3 => text.into_bytes(),
+        _ => ptx,
+    };
+    assemble(&device.context, &c_string(ptx)?)
+}
+
+fn c_string(text: impl Into<Vec<u8>>) -> Result<CString> {
+    CString::new(text).map_err(|error| CompileError::Internal(error.to_string()).into())
+}
+
+pub(crate) struct Native {
+    entry: Entry,
+    variant: Variant,
+    /// The blocks that the device runs at once.
+    resident_blocks: u32,
+    /// Whether the code waits for the kernel before it, and so may start early.
+    waits: bool,
+    /// Tells this code's timings from others'.
+    pub(crate) identity: u64,
+}
+
+impl Native {
+    pub(crate) fn load(
+        device: &'static Device,
+        name: &str,
+        variant: Variant,
+        cubin: &[u8],
+    ) -> Result<Self> {
+        let entry = Entry::load(device, cubin, &c_string(abi::symbol(name))?)?;
+        let threads = variant.threads();
+        let limit = entry.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        if threads > limit {
+            let (needed, limit) = (threads.into(), limit.into());
+            return Err(CompileError::Limit { what: "threads in a block", needed, limit }.into());
+        }
+        let mut per_unit = 0;
+        // SAFETY: the function is loaded, and the driver writes one integer.
+        unsafe { device.context.occupancy(&mut per_unit, entry.function, threads as i32, 0) }?;
+        Ok(Self {
+            entry,
+            variant,
+            resident_blocks: per_unit.max(1) as u32 * device.hardware.info.units,
+            waits: device
+                .hardware
+                .target
+                .as_ref()
+                .is_ok_and(|target| target.waits_for_dependencies()),
+            identity: BuildHasherDefault::<DefaultHasher>::new().hash_one(cubin),
+        })
+    }
+
+    /// Gives `take` the launch on these words, with the fault slot at `slot`.
+    #[inline]
+    pub(crate) fn launch(
+        &self,
+        words: &[u64],
+        slot: Address,
+        take: impl FnOnce(Step<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut arguments: Arguments = words.iter().map(|at| ptr::from_ref(at).cast()).collect();
+        arguments[abi::FAULT] = ptr::from_ref(&slot).cast();
+        let grid = if self.variant.geometry.is_looped() {
+            [self.resident_blocks, 1, 1]
+        } else {
+            let size = std::array::from_fn(|axis| words[abi::SIZE + axis]);
+            self.variant.blocks(size).map(|blocks| blocks as u32)
+        };
+        take(Step::Launch(Launch {
+            function: self.entry.function,
+            grid,
+            block: self.variant.block,
+            shared_bytes: 0,
+            arguments: &arguments,
+            waits: self.waits,
+        }))
+    }
+}

@@ -1,0 +1,151 @@
+//! The device as the runtime sees it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millstream_driver::{
+    Address, Driver, Graph, Info, Module, Node, Observer, Place, Priority, Program, Queue, Result,
+    Timestamp, async_trait,
+};
+use millstream_ir::{Kernel, Variant};
+
+use crate::code::{self, Foreign, Native};
+use crate::device::Device;
+use crate::graph::NativeGraph;
+use crate::hardware::{self, Hardware};
+use crate::library::Library;
+use crate::library::types::{EVENT_TIMED, Event};
+use crate::queue::CudaQueue;
+
+/// Describes the GPUs that this process may use, without making a context on any. This may block.
+///
+/// # Errors
+///
+/// [`Unavailable`](millstream_driver::Error::Unavailable) if there is no working NVIDIA driver.
+pub fn list() -> Result<Vec<Info>> {
+    let library = Library::system()?;
+    let describe = |ordinal| Ok(Hardware::query(library, ordinal)?.info);
+    (0..hardware::count(library)?).map(describe).collect()
+}
+
+/// An open NVIDIA GPU.
+pub struct CudaDriver {
+    pub(crate) device: &'static Device,
+}
+
+impl CudaDriver {
+    /// Opens the GPU with this ordinal. The first call for each blocks while its context is made.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](millstream_driver::Error::Unavailable), with the reason, or
+    /// [`Lost`](millstream_driver::Error::Lost): a process can't use a GPU again after that.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let device = Device::system(ordinal)?;
+        device.context.health()?;
+        Ok(Self { device })
+    }
+}
+
+#[async_trait]
+impl Driver for CudaDriver {
+    fn info(&self) -> &Info {
+        &self.device.hardware.info
+    }
+
+    fn health(&self) -> Result<()> {
+        self.device.context.health()
+    }
+
+    fn queue(&self, priority: Priority, observer: Arc<dyn Observer>) -> Arc<dyn Queue> {
+        CudaQueue::new(self.device, priority, observer)
+    }
+
+    async fn allocate(&self, place: Place, bytes: u64) -> Result<Address> {
+        match place {
+            Place::Device => self.device.allocate(bytes),
+            Place::Pinned => Ok(self.device.allocate_pinned(bytes as usize)? as Address),
+        }
+    }
+
+    async unsafe fn free(&self, place: Place, address: Address, _bytes: u64) {
+        // SAFETY: the caller's promises are the same.
+        let freed = unsafe {
+            match place {
+                Place::Device => self.device.free(address),
+                Place::Pinned => self.device.free_pinned(&[address as usize]),
+            }
+        };
+        if let Err(error) = freed {
+            tracing::debug!(%error, "CUDA memory is leaked");
+        }
+    }
+
+    async fn trim(&self) -> Result<()> {
+        self.health()?;
+        self.device.finish_disposals();
+        self.device.trim_scratch()?;
+        self.device.trim_pool()
+    }
+
+    async fn compile(&self, kernel: &Kernel, variant: Variant) -> Result<Vec<u8>> {
+        code::compile(self.device, kernel, variant)
+    }
+
+    async fn load(&self, kernel: &Arc<Kernel>, variant: Variant, code: &[u8]) -> Result<Program> {
+        Native::load(self.device, &kernel.name, variant, code).map(Program::new)
+    }
+
+    async fn timestamp(&self) -> Result<Timestamp> {
+        let event = self.device.context.new_event(EVENT_TIMED)?;
+        Ok(Timestamp::new(TimedEvent { device: self.device, event }))
+    }
+
+    async fn elapsed(&self, start: &Timestamp, end: &Timestamp) -> Result<Duration> {
+        let [start, end] = [start, end].map(|timestamp| timestamp.get::<TimedEvent>().event);
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live, and the driver writes one float.
+        unsafe { self.device.context.event_elapsed(&mut milliseconds, start, end) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    async fn graph(&self, nodes: &[Node<'_>]) -> Result<Option<Graph>> {
+        NativeGraph::build(self.device, nodes).map(|graph| Some(Graph::new(graph)))
+    }
+
+    async fn load_foreign(&self, module: Module<'_>, entry: &str) -> Result<Program> {
+        Foreign::load(self.device, module, entry).map(Program::new)
+    }
+
+    async fn adopt(&self, address: Address, bytes: u64) -> Result<()> {
+        self.device.check_range(address, bytes)
+    }
+}
+
+impl Drop for CudaDriver {
+    fn drop(&mut self) {
+        let device = self.device;
+        device.dispose(move || device.trim_scratch());
+    }
+}
+
+impl fmt::Debug for CudaDriver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CudaDriver").field("info", self.info()).finish_non_exhaustive()
+    }
+}
+
+/// An event that reads the device's clock.
+pub(crate) struct TimedEvent {
+    device: &'static Device,
+    pub(crate) event: Event,
+}
+
+impl Drop for TimedEvent {
+    fn drop(&mut self) {
+        let Self { device, event } = *self;
+        // SAFETY: only this has the event.
+        device.dispose(move || unsafe { device.context.event_destroy(event) });
+    }
+}

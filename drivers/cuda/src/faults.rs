@@ -1,0 +1,88 @@
+//! Where launches report failed checks.
+//!
+//! Each launch in flight has a slot in device memory, which its first failing thread claims. The slot
+//! points at a record in pinned memory, which that thread fills in and the host reads afterwards.
+
+use std::sync::atomic::{Ordering, fence};
+
+use millstream_driver::{ALIGNMENT, Address, Result};
+use millstream_ir::{Fault, abi};
+
+use crate::device::Device;
+use crate::library::types::Stream;
+use crate::memory::Block;
+
+const SLOT_BYTES: usize = 32;
+const _: () = assert!(size_of::<Fault>() == SLOT_BYTES);
+
+pub(crate) struct Faults {
+    device: &'static Device,
+    slots: Address,
+    records: Block,
+}
+
+impl Faults {
+    /// Makes slots that are yet to be [armed](Self::arm), and empty records. This may block.
+    pub(crate) fn new(device: &'static Device, slots: usize, records: usize) -> Result<Self> {
+        let block = device.take_scratch(records * SLOT_BYTES)?;
+        // SAFETY: the block is at least this large, and nothing else uses it.
+        unsafe { block.pointer().write_bytes(0, records * SLOT_BYTES) };
+        let bytes = (slots * SLOT_BYTES + abi::FAULT_PADDING) as u64;
+        let slots = device.allocate(bytes.next_multiple_of(ALIGNMENT))?;
+        Ok(Self { device, slots, records: block })
+    }
+
+    /// A launch's fault word.
+    pub(crate) fn slot(&self, index: usize) -> Address {
+        self.slots + (index * SLOT_BYTES) as u64
+    }
+
+    fn record(&self, index: usize) -> *mut Fault {
+        self.records.pointer().cast::<Fault>().wrapping_add(index)
+    }
+
+    /// Has a stream make `count` slots from `slot` on unclaimed, and point them at the records from
+    /// `record` on.
+    ///
+    /// # Safety
+    ///
+    /// They exist, and every earlier launch that uses the slots is over by then.
+    pub(crate) unsafe fn arm(
+        &self,
+        stream: Stream,
+        slot: usize,
+        record: usize,
+        count: usize,
+    ) -> Result<()> {
+        let words = [self.slot(slot), self.record(record).expose_provenance() as u64, count as u64];
+        // SAFETY: the caller vouches for the ranges.
+        let issue = |step: crate::step::Step<'_>| unsafe {
+            step.issue(&self.device.context, stream, false)
+        };
+        self.device.builtins.arm(words, issue)
+    }
+
+    /// Empties a record. If it held a fault, its slot has to be armed again.
+    ///
+    /// # Safety
+    ///
+    /// It exists, the launch that was given it is over, and no other thread takes it meanwhile.
+    #[inline]
+    pub(crate) unsafe fn take(&self, index: usize) -> Option<Fault> {
+        let record = self.record(index);
+        fence(Ordering::Acquire);
+        // SAFETY: the caller vouches that nothing else uses the record.
+        unsafe {
+            ((&raw const (*record).code).read_volatile() != 0)
+                .then(|| record.replace(Fault::default()))
+        }
+    }
+}
+
+impl Drop for Faults {
+    fn drop(&mut self) {
+        let Self { device, slots, .. } = *self;
+        // SAFETY: a queue or a graph is dropped only once its launches are over.
+        device.dispose(move || unsafe { device.free(slots) });
+    }
+}

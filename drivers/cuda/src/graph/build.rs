@@ -1,0 +1,186 @@
+//! Builds a graph node by node. The driver's stream capture is used only for a library's call, since
+//! it makes one chain of everything and unrelated calls can spoil it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{ptr, slice};
+
+use millstream_driver::{Callback, Command, Error, Node, Result};
+use smallvec::SmallVec;
+
+use super::{Areas, NativeGraph, area_count, edges};
+use crate::code::{Foreign, Native};
+use crate::device::Device;
+use crate::faults::Faults;
+use crate::library::types::{
+    CAPTURE_RELAXED, CopyNode, Edge, GraphExec, GraphNode, KernelNode, MemsetNode, RawGraph, Stream,
+};
+use crate::lock::Lock;
+use crate::step::{Step, call_library};
+
+/// The driver's nodes that stand for the end of some work.
+#[derive(Default)]
+struct Ends {
+    nodes: SmallVec<[GraphNode; 2]>,
+    /// The blocks of the launch, if that is all that there is.
+    blocks: Option<u64>,
+}
+
+struct Builder {
+    device: &'static Device,
+    graph: RawGraph,
+    /// The stream that libraries are captured on, once there is one.
+    capturing: Option<Stream>,
+}
+
+impl NativeGraph {
+    pub(crate) fn build(device: &'static Device, nodes: &[Node<'_>]) -> Result<Self> {
+        static BUILT: AtomicU64 = AtomicU64::new(1 << 32);
+        let context = &device.context;
+        context.health()?;
+        let is_launch = |&at: &u32| matches!(nodes[at as usize].command, Command::Launch { .. });
+        let launches: Vec<_> = (0..nodes.len() as u32).filter(is_launch).collect();
+        let areas = area_count(launches.len());
+        let faults = Faults::new(device, launches.len(), areas * launches.len())?;
+
+        let mut builder = Builder { device, graph: RawGraph::default(), capturing: None };
+        // SAFETY: the driver writes one handle.
+        unsafe { context.graph_create(&mut builder.graph, 0) }?;
+        let mut built: Vec<Ends> = Vec::with_capacity(nodes.len());
+        let mut slots = (0..).map(|index| faults.slot(index));
+        for (node, after) in nodes.iter().zip(edges::reduce(nodes.iter().map(|node| node.after))) {
+            let mut before = Ends::default();
+            before.nodes.extend(after.iter().flat_map(|&at| &built[at as usize].nodes).copied());
+            before.nodes.sort_unstable();
+            before.nodes.dedup();
+            if let [only] = after[..] {
+                before.blocks = built[only as usize].blocks;
+            }
+            built.push(builder.add(node.command, &before, &mut slots)?);
+        }
+
+        let mut exec = GraphExec::default();
+        // SAFETY: the driver writes one handle.
+        device.stall(|| unsafe { context.instantiate(&mut exec, builder.graph, 0) })?;
+        let graph = Self {
+            device,
+            exec,
+            nodes: nodes.len(),
+            identity: BUILT.fetch_add(1, Relaxed),
+            launches,
+            faults,
+            areas: Lock::new(Areas { free: (1 << areas) - 1, armed: None, awaited: false }),
+        };
+        // SAFETY: both handles are live. The first launch is ordered behind the upload.
+        device.stall(|| unsafe { context.graph_upload(exec, device.graph_uploads) })?;
+        Ok(graph)
+    }
+}
+
+impl Builder {
+    fn add(
+        &mut self,
+        command: Command<'_>,
+        before: &Ends,
+        slots: &mut impl Iterator<Item = u64>,
+    ) -> Result<Ends> {
+        let mut ends = Ends::default();
+        let mut add = |step: Step<'_>| {
+            ends.blocks = step.blocks().filter(|_| ends.nodes.is_empty());
+            self.add_step(step, before).map(|node| ends.nodes.push(node))
+        };
+        match command {
+            Command::Launch { program, words } => {
+                program.get::<Native>().launch(words, slots.next().unwrap_or_default(), add)
+            }
+            Command::Foreign(launch) => Foreign::launch(launch, add),
+            Command::Fill { dst, bytes, pattern } => {
+                self.device.builtins.fill(dst, bytes, pattern, add)
+            }
+            Command::Copy { src, dst, bytes } => add(Step::Copy { src, dst, bytes }),
+            Command::Callback { callback, words } => return self.capture(callback, words, before),
+            _ => Err(Error::Unsupported(format!("a CUDA graph can't hold {command:?}"))),
+        }?;
+        Ok(ends)
+    }
+
+    fn add_step(&self, step: Step<'_>, before: &Ends) -> Result<GraphNode> {
+        let (context, graph) = (&self.device.context, self.graph);
+        let overlap = step.may_overlap(before.blocks, &self.device.hardware)
+            && context.library.api.add_edges.is_some();
+        let (after, count) = (before.nodes.as_ptr(), if overlap { 0 } else { before.nodes.len() });
+        let mut node = GraphNode::default();
+        // SAFETY: `after` are nodes of this graph, and the driver copies each description.
+        unsafe {
+            match step {
+                Step::Launch(launch) => {
+                    let kernel = KernelNode {
+                        function: launch.function,
+                        grid: launch.grid,
+                        block: launch.block,
+                        shared_bytes: launch.shared_bytes,
+                        arguments: launch.arguments.as_ptr(),
+                        unused: [0; 3],
+                    };
+                    context.add_kernel_node(&mut node, graph, after, count, &kernel)
+                }
+                Step::Memset { dst, value, width: element_bytes, count: width } => {
+                    let width = width as usize;
+                    let memset =
+                        MemsetNode { dst, pitch: 0, value, element_bytes, width, height: 1 };
+                    context.add_memset_node(&mut node, graph, after, count, &memset, context.raw)
+                }
+                Step::Copy { src, dst, bytes } => {
+                    let copy = CopyNode::on_device(src, dst, bytes);
+                    context.add_copy_node(&mut node, graph, after, count, &copy, context.raw)
+                }
+            }?;
+            if overlap {
+                context.add_edges(graph, after, &node, &Edge::PROGRAMMATIC, 1)?;
+            }
+        }
+        Ok(node)
+    }
+
+    /// Adds whatever a library puts on a stream. It goes straight into the graph, because a child
+    /// graph can't hold the allocations that cuBLAS makes.
+    fn capture(&mut self, callback: &Callback, words: &[u64], before: &Ends) -> Result<Ends> {
+        let (context, graph) = (&self.device.context, self.graph);
+        let stream = match self.capturing {
+            Some(stream) => stream,
+            None => *self.capturing.insert(context.new_stream(0)?),
+        };
+        let (after, count) = (before.nodes.as_ptr(), before.nodes.len());
+        let (mut state, mut last, mut last_count) = (0, ptr::null(), 0);
+        // SAFETY: the stream is this builder's own. The list of nodes is the driver's, and is copied
+        // before the capture ends.
+        unsafe {
+            context.begin_capture_to(stream, graph, after, ptr::null(), count, CAPTURE_RELAXED)?;
+            let ends = call_library(context, callback, stream, words).and_then(|()| {
+                let (id, of) = (ptr::null_mut(), ptr::null_mut());
+                context.capture_info(stream, &mut state, id, of, &mut last, &mut last_count)?;
+                let nodes =
+                    if last_count == 0 { &[] } else { slice::from_raw_parts(last, last_count) };
+                Ok(Ends { nodes: nodes.into(), blocks: None })
+            });
+            let ended = context.end_capture(stream, &mut RawGraph::default());
+            if ended.is_err() {
+                // The driver may have destroyed the graph of a spoiled capture.
+                self.graph = RawGraph::default();
+            }
+            ends.and_then(|ends| ended.map(|()| ends))
+        }
+    }
+}
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        let context = &self.device.context;
+        // SAFETY: only this builder has the handles. A failure leaks them.
+        unsafe {
+            if self.graph != RawGraph::default() {
+                let _ = context.graph_destroy(self.graph);
+            }
+            let _ = self.capturing.map(|stream| context.stream_destroy(stream));
+        }
+    }
+}

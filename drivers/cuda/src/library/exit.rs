@@ -1,0 +1,39 @@
+//! Keeps threads out of the driver while the process exits.
+//!
+//! The driver tears itself down in an exit handler, and a thread that is inside it then can crash.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use super::types::{Status, status};
+
+const EXITING: usize = 1 << (usize::BITS - 1);
+
+/// The calls under way, and [`EXITING`].
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+/// Handlers run in reverse order, so one that is registered after the driver's runs before it.
+pub(crate) fn register() {
+    extern "C" fn on_exit() {
+        CALLS.fetch_or(EXITING, SeqCst);
+        // A call that waits for a long kernel must not hold up the exit.
+        let deadline = Instant::now() + Duration::from_millis(500);
+        while CALLS.load(SeqCst) != EXITING && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+    // SAFETY: the handler touches only a static, and doesn't unwind.
+    unsafe { libc::atexit(on_exit) };
+}
+
+/// Makes a call to the driver, unless the process is exiting.
+#[inline]
+pub(crate) fn guard(call: impl FnOnce() -> Status) -> Status {
+    let status = (CALLS.fetch_add(1, SeqCst) & EXITING == 0).then(call);
+    CALLS.fetch_sub(1, SeqCst);
+    status.unwrap_or_else(|| {
+        // The process is normally gone before this ends, so nobody hears of a lost device.
+        std::thread::sleep(Duration::from_secs(2));
+        status::DEINITIALIZED
+    })
+}

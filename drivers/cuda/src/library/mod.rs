@@ -1,0 +1,137 @@
+//! NVIDIA's libraries, loaded at run time.
+//!
+//! cudarc finds and opens them. Its wrappers are not called: they panic on a missing symbol, their
+//! set changes with the CUDA version that a build picks, and they return a Rust enum, which a newer
+//! driver's status would make undefined behaviour.
+
+pub(crate) mod exit;
+mod functions;
+pub(crate) mod nvrtc;
+pub(crate) mod types;
+
+use std::ffi::{CStr, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
+
+use cudarc::driver::sys;
+use millstream_driver::{Error, Result};
+
+pub(crate) use functions::Api;
+use types::{Status, status};
+
+/// The oldest driver that has all that is needed, as `cuDriverGetVersion` counts.
+const OLDEST: u32 = 12_000;
+
+/// Gives the address of the function with a name.
+pub(crate) type Lookup<'a> = &'a dyn Fn(&str) -> Option<NonNull<c_void>>;
+
+/// The NVIDIA driver's library, initialised.
+#[derive(Debug)]
+pub(crate) struct Library {
+    pub(crate) api: Api,
+    /// The newest CUDA that it supports: 13000 for 13.0.
+    pub(crate) version: u32,
+}
+
+impl Library {
+    /// The system's driver. The first call loads it, and takes a while.
+    pub(crate) fn system() -> Result<&'static Self> {
+        static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
+            // SAFETY: loading the driver runs only its own initialisers.
+            if !unsafe { sys::is_culib_present() } {
+                return Err(Error::Unavailable(
+                    "the NVIDIA driver's library (libcuda) is not installed or can't be loaded"
+                        .into(),
+                ));
+            }
+            // SAFETY: the library is present, so this doesn't panic. It is never unloaded.
+            let library = unsafe { sys::culib() };
+            // SAFETY: each symbol is read as a bare address, and is the function of that name.
+            let loaded = unsafe {
+                Library::start(&|name| NonNull::new(*library.get(name.as_bytes()).ok()?))
+            }?;
+            exit::register();
+            Ok(loaded)
+        });
+        LIBRARY.as_ref().map_err(Error::clone)
+    }
+
+    /// Looks up every function, and initialises the driver.
+    ///
+    /// # Safety
+    ///
+    /// `lookup` gives functions that behave as the driver's of the same names, and stay loaded.
+    pub(crate) unsafe fn start(lookup: Lookup<'_>) -> Result<Self> {
+        // The version comes first, since an old driver also lacks functions.
+        // SAFETY: the caller vouches for `lookup`, and this is that function's signature.
+        let version = unsafe {
+            let get: unsafe extern "C" fn(*mut u32) -> Status =
+                required(lookup, "the NVIDIA driver's library", "cuDriverGetVersion")?;
+            let mut version = 0;
+            (get(&mut version) == status::SUCCESS).then_some(version)
+        };
+        if let Some(version) = version.filter(|&version| version < OLDEST) {
+            return Err(Error::Unavailable(format!(
+                "the NVIDIA driver supports CUDA {}, and {} or later is needed",
+                show_version(version),
+                show_version(OLDEST),
+            )));
+        }
+        // SAFETY: the caller vouches for `lookup`.
+        let api = unsafe { Api::resolve(lookup) }?;
+        let library = Self { api, version: version.unwrap_or(OLDEST) };
+        // SAFETY: this takes no pointer.
+        library.require("cuInit", unsafe { (library.api.init)(0) })?;
+        Ok(library)
+    }
+
+    /// Turns the failure of a call that opening a device needs into an error.
+    pub(crate) fn require(&self, call: &str, status: Status) -> Result<()> {
+        match status {
+            status::SUCCESS => Ok(()),
+            _ => Err(Error::Unavailable(self.describe(call, status))),
+        }
+    }
+
+    /// Says how a call failed, in the driver's words.
+    pub(crate) fn describe(&self, call: &str, status: Status) -> String {
+        let [name, meaning] = [self.api.get_error_name, self.api.get_error_string].map(|get| {
+            let mut text = ptr::null();
+            // SAFETY: the driver gives a static C string, or fails and gives none.
+            unsafe {
+                (get(status, &mut text) == status::SUCCESS && !text.is_null())
+                    .then(|| CStr::from_ptr(text).to_string_lossy())
+            }
+        });
+        match (name, meaning) {
+            (Some(name), Some(meaning)) => format!("{call} failed: {meaning} ({name})"),
+            _ => format!("{call} failed with CUDA error {status}"),
+        }
+    }
+}
+
+/// Spells a driver's version as its documentation does.
+pub(crate) fn show_version(version: u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+/// The function called `name`, if there is one.
+///
+/// # Safety
+///
+/// `F` is a pointer to a function of its signature.
+unsafe fn optional<F>(lookup: Lookup<'_>, name: &str) -> Option<F> {
+    // SAFETY: a function pointer is an address, and the caller vouches for its type.
+    lookup(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// The function called `name`, which `library` must have.
+///
+/// # Safety
+///
+/// As for [`optional`].
+unsafe fn required<F>(lookup: Lookup<'_>, library: &str, name: &str) -> Result<F> {
+    // SAFETY: the caller vouches for the type.
+    unsafe { optional(lookup, name) }
+        .ok_or_else(|| Error::Unavailable(format!("{library} lacks the function {name}")))
+}

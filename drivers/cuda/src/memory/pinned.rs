@@ -1,0 +1,134 @@
+//! Pinned host memory. Making and freeing it stalls the device, so this crate's own is recycled.
+
+use std::ptr;
+
+use millstream_driver::Result;
+
+use crate::device::Device;
+use crate::library::types::HOST_PORTABLE_AND_MAPPED;
+use crate::lock::Lock;
+
+const SMALLEST: usize = 256;
+
+/// Smaller blocks are cut from slabs of this size, which are kept. Others stand alone.
+const SLAB: usize = 2 << 20;
+
+/// Blocks of pinned memory whose sizes are powers of two.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch(Lock<Shelves>);
+
+#[derive(Debug)]
+struct Shelves {
+    /// The addresses of free blocks, by the logarithm of their size.
+    free: [Vec<usize>; usize::BITS as usize],
+    /// What is left of the newest slab.
+    uncut: std::ops::Range<usize>,
+}
+
+impl Default for Shelves {
+    fn default() -> Self {
+        Self { free: std::array::from_fn(|_| Vec::new()), uncut: 0..0 }
+    }
+}
+
+/// Pinned memory with any contents, which the device reaches at the same address. Dropping it frees
+/// it for reuse, so the device must be done with it, or lost.
+pub(crate) struct Block {
+    scratch: &'static Scratch,
+    address: usize,
+    bytes: usize,
+}
+
+impl Block {
+    pub(crate) fn pointer(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.scratch.0.lock().free[self.bytes.ilog2() as usize].push(self.address);
+    }
+}
+
+impl std::fmt::Debug for Block {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Block({} bytes at {:#x})", self.bytes, self.address)
+    }
+}
+
+fn block_size(bytes: usize) -> usize {
+    bytes.max(SMALLEST).next_power_of_two()
+}
+
+impl Scratch {
+    /// A block of at least `bytes`, if one can be had without calling the driver.
+    pub(crate) fn try_take(&'static self, bytes: usize) -> Option<Block> {
+        let bytes = block_size(bytes);
+        let mut shelves = self.0.lock();
+        let address = match shelves.free[bytes.ilog2() as usize].pop() {
+            Some(address) => address,
+            None if bytes < SLAB && bytes <= shelves.uncut.len() => {
+                shelves.uncut.start += bytes;
+                shelves.uncut.start - bytes
+            }
+            None => return None,
+        };
+        Some(Block { scratch: self, address, bytes })
+    }
+}
+
+impl Device {
+    /// Reserves pinned memory. This may block.
+    pub(crate) fn allocate_pinned(&self, bytes: usize) -> Result<usize> {
+        let (context, mut pointer) = (&self.context, ptr::null_mut());
+        context.health()?;
+        // SAFETY: the driver writes one pointer.
+        self.stall(|| unsafe {
+            context.host_allocate(&mut pointer, bytes, HOST_PORTABLE_AND_MAPPED)
+        })?;
+        Ok(pointer.expose_provenance())
+    }
+
+    /// Frees pinned memory. This may block.
+    ///
+    /// # Safety
+    ///
+    /// Each address came from [`allocate_pinned`](Self::allocate_pinned), and nothing uses it.
+    pub(crate) unsafe fn free_pinned(&self, addresses: &[usize]) -> Result<()> {
+        self.context.health()?;
+        // SAFETY: the caller vouches for the address.
+        let free = |&at| unsafe { self.context.host_free(ptr::with_exposed_provenance_mut(at)) };
+        self.stall_when_quiet(|| addresses.iter().try_for_each(free))
+    }
+
+    /// A block of at least `bytes`. This may block.
+    pub(crate) fn take_scratch(&'static self, bytes: usize) -> Result<Block> {
+        if let Some(block) = self.scratch.try_take(bytes) {
+            return Ok(block);
+        }
+        let bytes = block_size(bytes);
+        let address = self.allocate_pinned(bytes.max(SLAB))?;
+        if bytes < SLAB {
+            let mut shelves = self.scratch.0.lock();
+            let mut rest = std::mem::replace(&mut shelves.uncut, address + bytes..address + SLAB);
+            while !rest.is_empty() {
+                let class = rest.len().ilog2();
+                shelves.free[class as usize].push(rest.start);
+                rest.start += 1 << class;
+            }
+        }
+        Ok(Block { scratch: &self.scratch, address, bytes })
+    }
+
+    /// Frees the unused blocks that stand alone. This may block.
+    pub(crate) fn trim_scratch(&self) -> Result<()> {
+        let unused: Vec<_> = {
+            let mut shelves = self.scratch.0.lock();
+            let large = &mut shelves.free[SLAB.ilog2() as usize..];
+            large.iter_mut().flat_map(std::mem::take).collect()
+        };
+        // SAFETY: blocks of these sizes are whole allocations, and these were on the shelves.
+        if unused.is_empty() { Ok(()) } else { unsafe { self.free_pinned(&unused) } }
+    }
+}

@@ -1,0 +1,200 @@
+//! Transfers of ordinary host memory, through pinned chunks.
+//!
+//! One thread copies memory at a fraction of the bus's speed, so several share a large transfer.
+//! Each has two chunks, and copies one while the device moves the other.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Condvar, PoisonError};
+use std::{ptr, thread};
+
+use millstream_driver::{Address, Host, Result};
+
+use crate::device::Device;
+use crate::knobs::KNOBS;
+use crate::library::types::{EVENT_UNTIMED, Event, Stream};
+use crate::lock::Lock;
+use crate::memory::Block;
+
+const SMALLEST_CHUNK: usize = 256 << 10;
+
+/// The least work that pays for starting another thread.
+const BYTES_PER_COPIER: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Up,
+    Down,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) direction: Direction,
+    pub(crate) host: Host,
+    pub(crate) device: Address,
+    pub(crate) bytes: usize,
+}
+
+/// Shares out the threads that copy, which also bounds the pinned memory that they hold.
+#[derive(Debug)]
+pub(crate) struct Staging {
+    /// The most that one transfer gets.
+    most: usize,
+    free: Lock<usize>,
+    returned: Condvar,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let most = (cores / 2).clamp(1, KNOBS.copiers as usize);
+        Self { most, free: Lock::new(2 * most), returned: Condvar::new() }
+    }
+}
+
+impl Staging {
+    /// Calls `work` with a number of copiers from 1 to `wanted`.
+    fn with_copiers<T>(&self, wanted: usize, work: impl FnOnce(usize) -> T) -> T {
+        let waited = self.returned.wait_while(self.free.lock(), |free| *free == 0);
+        let mut free = waited.unwrap_or_else(PoisonError::into_inner);
+        let taken = wanted.clamp(1, self.most).min(*free);
+        *free -= taken;
+        drop(free);
+        let output = work(taken);
+        *self.free.lock() += taken;
+        self.returned.notify_all();
+        output
+    }
+}
+
+/// A pinned chunk, and the part of the transfer that the device is moving through it.
+struct Chunk {
+    device: &'static Device,
+    block: Block,
+    moved: Event,
+    part: Option<(usize, usize)>,
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        // SAFETY: only this chunk has the event. A failure leaks it.
+        let _ = unsafe { self.device.context.event_destroy(self.moved) };
+    }
+}
+
+impl Transfer {
+    /// Has the device move `bytes` between `offset` in its range and pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges stay valid until the stream has done so.
+    pub(crate) unsafe fn issue(
+        &self,
+        device: &Device,
+        stream: Stream,
+        pinned: *mut u8,
+        (offset, bytes): (usize, usize),
+    ) -> Result<()> {
+        let address = self.device + offset as u64;
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            match self.direction {
+                Direction::Up => device.context.upload(address, pinned, bytes, stream),
+                Direction::Down => device.context.download(pinned, address, bytes, stream),
+            }
+        }
+    }
+
+    /// Does the whole transfer behind the stream's earlier work, and blocks until it is over.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges are valid meanwhile, and nothing else is put on the stream.
+    pub(crate) unsafe fn stage(&self, device: &'static Device, stream: Stream) -> Result<()> {
+        let context = &device.context;
+        // Copiers are shared, so none is held while a long kernel runs.
+        let earlier = context.new_event(EVENT_UNTIMED)?;
+        // SAFETY: the event is this function's own.
+        unsafe {
+            let waited =
+                context.event_record(earlier, stream).and_then(|()| context.wait_for(earlier));
+            waited.and(context.event_destroy(earlier))?;
+        }
+        device.staging.with_copiers(self.bytes / BYTES_PER_COPIER, |copiers| {
+            let share = (self.bytes / (4 * copiers)).next_power_of_two();
+            let chunk = share.clamp(SMALLEST_CHUNK, KNOBS.chunk as usize);
+            let chunk = chunk.min(self.bytes.next_power_of_two());
+            let next = AtomicUsize::new(0);
+            // SAFETY: the caller vouches for the ranges, and `next` gives each part out once.
+            let copy = || unsafe { self.copy_parts(device, stream, chunk, &next) };
+            thread::scope(|scope| {
+                // If a thread can't be started, the others do its share.
+                let start = |_| {
+                    thread::Builder::new().spawn_scoped(scope, || {
+                        context.adopt_thread();
+                        copy()
+                    })
+                };
+                let helpers: Vec<_> = (1..copiers).flat_map(start).collect();
+                let join = |helper: thread::ScopedJoinHandle<'_, _>| {
+                    helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                };
+                helpers.into_iter().fold(copy(), |result, helper| result.and(join(helper)))
+            })
+        })
+    }
+
+    /// One thread's share: takes parts from `next` until there are none.
+    ///
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    unsafe fn copy_parts(
+        &self,
+        device: &'static Device,
+        stream: Stream,
+        size: usize,
+        next: &AtomicUsize,
+    ) -> Result<()> {
+        let context = &device.context;
+        let new_chunk = || -> Result<Chunk> {
+            let block = device.take_scratch(size)?;
+            Ok(Chunk { device, block, moved: context.new_event(EVENT_UNTIMED)?, part: None })
+        };
+        let mut chunks = [new_chunk()?, new_chunk()?];
+        let mut copy = || -> Result<()> {
+            loop {
+                let [chunk, other] = &mut chunks;
+                let pinned = chunk.block.pointer();
+                if let Some((offset, bytes)) = chunk.part.take() {
+                    context.wait_for(chunk.moved)?;
+                    if self.direction == Direction::Down {
+                        // SAFETY: the part is this thread's, and the device has filled the chunk.
+                        unsafe { ptr::copy_nonoverlapping(pinned, self.at(offset), bytes) };
+                    }
+                }
+                let offset = next.fetch_add(size, Relaxed);
+                if offset < self.bytes {
+                    let bytes = size.min(self.bytes - offset);
+                    // SAFETY: the part is this thread's, and the device is done with the chunk.
+                    unsafe {
+                        if self.direction == Direction::Up {
+                            ptr::copy_nonoverlapping(self.at(offset), pinned, bytes);
+                        }
+                        self.issue(device, stream, pinned, (offset, bytes))?;
+                        context.event_record(chunk.moved, stream)?;
+                    }
+                    chunk.part = Some((offset, bytes));
+                } else if other.part.is_none() {
+                    return Ok(());
+                }
+                chunks.swap(0, 1);
+            }
+        };
+        // SAFETY: the stream is live. After a failure, the device may still be using the chunks.
+        copy().or_else(|error| unsafe { context.stream_synchronize(stream) }.and(Err(error)))
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.host.pointer().wrapping_add(offset)
+    }
+}

@@ -1,0 +1,74 @@
+//! The part of a queue that takes blocking calls to make.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use millstream_driver::{Address, Priority, Result};
+use millstream_ir::Fault;
+
+use super::WINDOW;
+use crate::device::Device;
+use crate::faults::Faults;
+use crate::library::types::Stream;
+
+/// A stream, and a fault slot for each point of a window.
+pub(super) struct Lane {
+    device: &'static Device,
+    pub(super) stream: Stream,
+    faults: Faults,
+    /// The slots that a failed launch has left claimed.
+    claimed: Box<[AtomicBool]>,
+}
+
+impl Lane {
+    pub(super) fn new(device: &'static Device, priority: Priority) -> Result<Self> {
+        let faults = Faults::new(device, WINDOW, WINDOW)?;
+        let stream = device.stall(|| device.context.new_stream(device.priority(priority)))?;
+        let claimed = (0..WINDOW).map(|_| AtomicBool::new(false)).collect();
+        let lane = Self { device, stream, faults, claimed };
+        // SAFETY: there are this many of both, and nothing has used them.
+        unsafe { lane.faults.arm(stream, 0, 0, WINDOW) }?;
+        Ok(lane)
+    }
+
+    /// The fault word for a launch at `point`.
+    ///
+    /// # Safety
+    ///
+    /// The point that is a window earlier has been reached.
+    #[inline]
+    pub(super) unsafe fn slot(&self, point: u64) -> Result<Address> {
+        let index = point as usize % WINDOW;
+        if self.claimed[index].load(Relaxed) {
+            // SAFETY: the slot exists, and its last launch is over.
+            unsafe { self.faults.arm(self.stream, index, index, 1) }?;
+            self.claimed[index].store(false, Relaxed);
+        }
+        Ok(self.faults.slot(index))
+    }
+
+    /// The check that the command at `point` failed, if any.
+    ///
+    /// # Safety
+    ///
+    /// The command is over, and its point is not yet published as reached.
+    #[inline]
+    pub(super) unsafe fn take_fault(&self, point: u64) -> Option<Fault> {
+        let index = point as usize % WINDOW;
+        // SAFETY: no later launch gets the record before the point is published.
+        let fault = unsafe { self.faults.take(index) }?;
+        self.claimed[index].store(true, Relaxed);
+        Some(fault)
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let Self { device, stream, .. } = *self;
+        // The slots are disposed of after this, so the wait covers arming them.
+        // SAFETY: only this lane has the stream.
+        device.dispose(move || unsafe {
+            device.context.stream_synchronize(stream)?;
+            device.context.stream_destroy(stream)
+        });
+    }
+}

@@ -1,0 +1,176 @@
+//! A CUDA stream as a timeline of points.
+//!
+//! A point is *accepted*, then *issued* (on the stream; a job takes a while to get there), then
+//! *marked* (an event follows it), then *reached*, then *collected* by the runtime. Each of those
+//! counts only grows. Locks are taken in the order `tail` or `asker`, then `flight`; only `flight`
+//! is never held across a call to the driver.
+
+mod flight;
+mod lane;
+mod observe;
+mod submit;
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
+
+use millstream_driver::{
+    Advice, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
+};
+
+use crate::device::Device;
+use crate::lock::Lock;
+use flight::Flight;
+use lane::Lane;
+use submit::Tail;
+
+/// The most unreported commands on a queue. A launch blocks once about 1,020 are on a stream.
+pub(crate) const WINDOW: usize = 512;
+
+pub(crate) struct CudaQueue {
+    pub(crate) me: Weak<Self>,
+    device: &'static Device,
+    priority: Priority,
+    observer: Arc<dyn Observer>,
+    lane: OnceLock<Lane>,
+    /// Held while work or an event is put on the stream.
+    tail: Lock<Tail>,
+    /// Held by the one thread that is asking the device how far it has got.
+    asker: Lock<()>,
+    flight: Lock<Flight>,
+
+    accepted: AtomicU64,
+    issued: AtomicU64,
+    marked: AtomicU64,
+    reached: AtomicU64,
+    collected: AtomicU64,
+    /// The last point that is to be marked before another command follows it.
+    wanted: AtomicU64,
+    /// The last point that is watched.
+    watched: AtomicU64,
+
+    /// Whether `flight` has failures.
+    failed: AtomicBool,
+    /// Whether a submission was turned away, and the observer has not been called since.
+    busy: AtomicBool,
+    /// Whether the reactor has this queue.
+    pub(crate) followed: AtomicBool,
+    /// When the device was last asked, or last given work while it had none.
+    asked_at: AtomicU64,
+    /// When the reactor is to look next.
+    look_at: AtomicU64,
+}
+
+impl CudaQueue {
+    pub(crate) fn new(
+        device: &'static Device,
+        priority: Priority,
+        observer: Arc<dyn Observer>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|me| Self {
+            me: me.clone(),
+            device,
+            priority,
+            observer,
+            lane: OnceLock::new(),
+            tail: Lock::default(),
+            asker: Lock::default(),
+            flight: Lock::default(),
+            accepted: AtomicU64::new(0),
+            issued: AtomicU64::new(0),
+            marked: AtomicU64::new(0),
+            reached: AtomicU64::new(0),
+            collected: AtomicU64::new(0),
+            wanted: AtomicU64::new(0),
+            watched: AtomicU64::new(0),
+            failed: AtomicBool::new(false),
+            busy: AtomicBool::new(false),
+            followed: AtomicBool::new(false),
+            asked_at: AtomicU64::new(0),
+            look_at: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn reached(&self) -> u64 {
+        self.reached.load(SeqCst)
+    }
+
+    /// Whether the runtime is owed nothing.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.collected.load(SeqCst) >= self.accepted.load(SeqCst) && !self.busy.load(SeqCst)
+    }
+
+    /// Calls the observer. No lock may be held.
+    pub(crate) fn notify(&self) {
+        self.busy.store(false, SeqCst);
+        self.observer.notify();
+    }
+
+    /// Watches the last point that is on the stream, and gives it.
+    pub(crate) fn watch_issued(&self) -> u64 {
+        let point = self.issued.load(SeqCst);
+        self.watch(point);
+        point
+    }
+}
+
+impl Queue for CudaQueue {
+    unsafe fn submit(&self, submission: Submission<'_>) -> Result<Submitted> {
+        // SAFETY: the caller's promises are the same.
+        let submitted = unsafe { self.try_submit(submission) };
+        self.device.reactor.follow(self);
+        submitted
+    }
+
+    fn want(&self, point: u64) {
+        self.wanted.store(point, SeqCst);
+    }
+
+    fn poll(&self, point: u64) -> Advice {
+        // The loss of the device is news.
+        self.advise(point).unwrap_or(Advice::Collect)
+    }
+
+    fn watch(&self, point: u64) {
+        let mut flight = self.flight.lock();
+        let (reached, last) = (self.reached(), self.watched.fetch_max(point, SeqCst));
+        if point > reached && (last <= reached || point < flight.first_watched) {
+            flight.first_watched = point;
+            drop(flight);
+            self.hurry();
+        }
+    }
+
+    fn progress(&self, failures: &mut Vec<Failure>) -> Result<u64> {
+        self.device.context.health()?;
+        let reached = self.reached();
+        if self.failed.load(SeqCst) {
+            let mut flight = self.flight.lock();
+            let due = flight.failures.partition_point(|failure| failure.point <= reached);
+            failures.extend(flight.failures.drain(..due));
+            self.failed.store(!flight.failures.is_empty(), SeqCst);
+        }
+        self.collected.store(reached, SeqCst);
+        Ok(reached)
+    }
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        let (context, events) = (&self.device.context, self.flight.lock().take_events());
+        // SAFETY: only this queue has the events.
+        let destroy = |event| unsafe { context.event_destroy(event) };
+        if !events.is_empty() {
+            self.device.dispose(move || events.into_iter().try_for_each(destroy));
+        }
+    }
+}
+
+impl fmt::Debug for CudaQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CudaQueue")
+            .field("accepted", &self.accepted)
+            .field("reached", &self.reached)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,256 @@
+//! A stand-in for the NVIDIA driver. Its memory is the host's, and its streams run when asked about.
+//!
+//! It knows one kernel beside the built-in ones. `probe(digit, cell)` appends a decimal digit to a
+//! `u64`, fails a check if the cell is then [`FAULTY`] or more, and waits while the GPU is held if its
+//! grid is more than one block.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "the callers keep the real driver's rules")]
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use millstream_ir::Fault;
+
+use crate::library::Library;
+use crate::library::types::{CopyNode, DeviceAttribute, KernelNode, LaunchConfig, MemsetNode};
+use crate::lock::Lock;
+
+pub(super) const FAULTY: u64 = 1_000_000;
+
+/// Does some work, or says that it can't yet.
+type Op = Arc<dyn Fn(&State) -> bool + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) held: bool,
+    /// What queries fail with.
+    pub(super) error: u32,
+    pub(super) programmatic_launches: usize,
+    pub(super) programmatic_edges: usize,
+    pub(super) modules: usize,
+    pub(super) ptx: Vec<u8>,
+    /// Each stream's remaining work, and how much it has done.
+    streams: Vec<(VecDeque<Op>, usize)>,
+    /// Each event's stream, and how much that had been given.
+    events: Vec<(usize, usize)>,
+    graphs: Vec<Vec<Op>>,
+}
+
+impl State {
+    fn run(&mut self) {
+        let ready =
+            |state: &Self, at: usize| state.streams[at].0.front().is_some_and(|op| op(state));
+        while let Some(at) = (0..self.streams.len()).rev().find(|&at| ready(self, at)) {
+            self.streams[at].0.pop_front();
+            self.streams[at].1 += 1;
+        }
+    }
+}
+
+thread_local! {
+    static CURRENT: Cell<Option<&'static Lock<State>>> = const { Cell::new(None) };
+}
+
+fn with<T>(work: impl FnOnce(&mut State) -> T) -> T {
+    work(&mut CURRENT.get().expect("a context is current").lock())
+}
+
+fn give<T>(out: *mut T, value: T) -> u32 {
+    unsafe { out.write(value) };
+    0
+}
+
+fn push<T: Default>(list: &mut Vec<T>) -> usize {
+    list.push(T::default());
+    list.len() - 1
+}
+
+fn enqueue(stream: usize, op: Op) -> u32 {
+    with(|state| state.streams[stream].0.push_back(op));
+    0
+}
+
+fn add_node(out: *mut usize, graph: usize, op: Op) -> u32 {
+    let node = with(|state| {
+        state.graphs[graph].push(op);
+        state.graphs[graph].len()
+    });
+    give(out, node)
+}
+
+fn at<T>(address: u64) -> *mut T {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+fn always(work: impl Fn() + Send + Sync + 'static) -> Op {
+    Arc::new(move |_| (work(), true).1)
+}
+
+fn copy(dst: u64, src: u64, bytes: usize) -> Op {
+    always(move || unsafe { at::<u8>(dst).copy_from(at(src), bytes) })
+}
+
+fn repeat(dst: u64, stride: u64, count: u64, piece: Vec<u8>) -> Op {
+    always(move || {
+        for index in 0..count {
+            unsafe { at::<u8>(dst + index * stride).copy_from(piece.as_ptr(), piece.len()) };
+        }
+    })
+}
+
+fn memset(dst: u64, value: u32, width: u32, count: usize) -> Op {
+    repeat(dst, width.into(), count as u64, value.to_le_bytes()[..width as usize].to_vec())
+}
+
+const KERNELS: [&CStr; 3] = [c"arm", c"fill", c"ms_probe"];
+
+fn kernel(function: usize, blocks: u32, arguments: *const *const c_void) -> Op {
+    let argument = |index| unsafe { *arguments.add(index) };
+    let word = |index| unsafe { *argument(index).cast::<u64>() };
+    let (first, second, third) = (word(0), word(1), word(2));
+    if function == 0 {
+        return always(move || {
+            (0..third).for_each(|n| unsafe { *at(first + 32 * n) = [0, second + 32 * n] });
+        });
+    }
+    if function == 1 {
+        let bytes: u32 = [3, 4].map(|n| unsafe { *argument(n).cast::<u32>() }).iter().product();
+        let piece = unsafe { std::slice::from_raw_parts(argument(5).cast(), bytes as usize) };
+        return repeat(first, third, second, piece.to_vec());
+    }
+    let (slot, digit, cell) = (word(3), word(4), word(5));
+    Arc::new(move |state| unsafe {
+        if blocks > 1 && state.held {
+            return false;
+        }
+        let (cell, [claim, record]) = (&mut *at::<u64>(cell), &mut *at::<[u64; 2]>(slot));
+        *cell = *cell * 10 + digit;
+        if *cell >= FAULTY && std::mem::replace(claim, 1) == 0 {
+            *at(*record) = Fault { code: 1, values: [*cell, 0, 0] };
+        }
+        true
+    })
+}
+
+/// Makes a lookup from closures that capture nothing. Any other function does nothing and succeeds.
+macro_rules! exports {
+    ($($($name:literal)|+ => ($($arg:tt: $type:ty),*) $body:block)*) => {
+        fn export(name: &str) -> *mut c_void {
+            extern "C" fn succeed() -> u32 {
+                0
+            }
+            match name {
+                $($($name)|+ => {
+                    extern "C" fn function($($arg: $type),*) -> u32 $body
+                    function as *mut c_void
+                })*
+                _ => succeed as *mut c_void,
+            }
+        }
+    };
+}
+
+exports! {
+    "cuDeviceGetCount" => (out: *mut i32) { give(out, 1) }
+    "cuDevicePrimaryCtxRetain" => (out: *mut &Lock<State>, _: i32) {
+        give(out, Box::leak(Box::default()))
+    }
+    "cuCtxGetCurrent" => (out: *mut Option<&Lock<State>>) { give(out, CURRENT.get()) }
+    "cuCtxSetCurrent" => (context: Option<&'static Lock<State>>) { (CURRENT.set(context), 0).1 }
+    "cuStreamCreateWithPriority" => (out: *mut usize, _: u32, _: i32) {
+        give(out, with(|state| push(&mut state.streams)))
+    }
+    "cuEventCreate" => (out: *mut usize, _: u32) { give(out, with(|state| push(&mut state.events))) }
+    "cuEventRecord" => (event: usize, stream: usize) {
+        with(|state| {
+            let (left, done) = &state.streams[stream];
+            state.events[event] = (stream, done + left.len());
+            state.error
+        })
+    }
+    "cuEventQuery" => (event: usize) {
+        with(|state| {
+            state.run();
+            let (stream, count) = state.events[event];
+            if state.error != 0 || state.streams[stream].1 >= count { state.error } else { 600 }
+        })
+    }
+    "cuStreamWaitEvent" => (stream: usize, event: usize, _: u32) {
+        let (other, count) = with(|state| state.events[event]);
+        enqueue(stream, Arc::new(move |state| state.streams[other].1 >= count))
+    }
+    "cuMemAllocFromPoolAsync" | "cuMemHostAlloc" => (out: *mut usize, bytes: usize) {
+        give(out, vec![u128::MAX; bytes.div_ceil(16)].leak().as_mut_ptr().expose_provenance())
+    }
+    "cuMemcpyHtoDAsync_v2" | "cuMemcpyDtoHAsync_v2" | "cuMemcpyDtoDAsync_v2" =>
+        (dst: u64, src: u64, bytes: usize, stream: usize) { enqueue(stream, copy(dst, src, bytes)) }
+    "cuMemsetD8Async" => (dst: u64, value: u8, count: usize, stream: usize) {
+        enqueue(stream, memset(dst, value.into(), 1, count))
+    }
+    "cuMemsetD32Async" => (dst: u64, value: u32, count: usize, stream: usize) {
+        enqueue(stream, memset(dst, value, 4, count))
+    }
+    "cuLinkAddData_v2" => (_: usize, _: u32, data: *const u8, bytes: usize) {
+        with(|state| state.ptx = unsafe { std::slice::from_raw_parts(data, bytes) }.to_vec());
+        0
+    }
+    "cuLinkComplete" => (_: usize, out: *mut *const u8, bytes: *mut usize) {
+        give(out, b"cubin".as_ptr()) + give(bytes, 5)
+    }
+    "cuModuleLoadData" => () { (with(|state| state.modules += 1), 0).1 }
+    "cuModuleUnload" => () { (with(|state| state.modules -= 1), 0).1 }
+    "cuModuleGetFunction" => (out: *mut usize, _: usize, name: *const c_char) {
+        let name = unsafe { CStr::from_ptr(name) };
+        KERNELS.iter().position(|&known| known == name).map_or(500, |index| give(out, index))
+    }
+    "cuFuncGetAttribute" => (out: *mut i32) { give(out, 1024) }
+    "cuLaunchKernelEx" => (config: &LaunchConfig, function: usize, arguments: *const *const c_void) {
+        with(|state| state.programmatic_launches += config.attribute_count as usize);
+        enqueue(config.stream.0.addr(), kernel(function, config.grid[0], arguments))
+    }
+    "cuGraphCreate" => (out: *mut usize) { give(out, with(|state| push(&mut state.graphs))) }
+    "cuGraphAddKernelNode_v2" => (out: *mut usize, graph: usize, _: usize, _: usize, node: &KernelNode) {
+        add_node(out, graph, kernel(node.function.0.addr(), node.grid[0], node.arguments))
+    }
+    "cuGraphAddMemsetNode" => (out: *mut usize, graph: usize, _: usize, _: usize, node: &MemsetNode) {
+        add_node(out, graph, memset(node.dst, node.value, node.element_bytes, node.width))
+    }
+    "cuGraphAddMemcpyNode" => (out: *mut usize, graph: usize, _: usize, _: usize, node: &CopyNode) {
+        add_node(out, graph, copy(node.dst.device, node.src.device, node.extent[0]))
+    }
+    "cuGraphAddDependencies_v2" => () { (with(|state| state.programmatic_edges += 1), 0).1 }
+    "cuGraphInstantiateWithFlags" => (out: *mut usize, graph: usize) { give(out, graph) }
+    "cuGraphLaunch" => (graph: usize, stream: usize) {
+        with(|state| state.streams[stream].0.extend(state.graphs[graph].iter().cloned()));
+        0
+    }
+}
+
+/// A driver for CUDA `VERSION` with one GPU of compute capability `SM`, which lacks some functions.
+pub(super) fn library<const VERSION: u32, const SM: i32>(
+    lacking: &[&str],
+) -> millstream_driver::Result<&'static Library> {
+    extern "C" fn version<const VERSION: u32>(out: *mut u32) -> u32 {
+        give(out, VERSION)
+    }
+    extern "C" fn attribute<const SM: i32>(out: *mut i32, which: DeviceAttribute) -> u32 {
+        let value = match which {
+            DeviceAttribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => SM / 10,
+            DeviceAttribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => SM % 10,
+            _ => 128,
+        };
+        give(out, value)
+    }
+    let lookup = |name: &str| {
+        NonNull::new(match name {
+            _ if lacking.contains(&name) => ptr::null_mut(),
+            "cuDriverGetVersion" => version::<VERSION> as *mut c_void,
+            "cuDeviceGetAttribute" => attribute::<SM> as *mut c_void,
+            _ => export(name),
+        })
+    };
+    Ok(Box::leak(Box::new(unsafe { Library::start(&lookup) }?)))
+}

@@ -1,0 +1,154 @@
+//! The driver's logic, against a stand-in for NVIDIA's. The conformance suite covers the real one.
+
+mod fake;
+mod graphs;
+mod opening;
+mod queues;
+
+use std::sync::{Arc, Condvar};
+use std::time::Duration;
+
+use futures::executor::block_on;
+use millstream_driver::{
+    Address, Command, Driver, Failure, Observer, Place, Priority, Program, Queue, Result,
+    Submission, Submitted, Wait,
+};
+use millstream_ir::{Geometry, Kernel, Variant};
+
+use crate::CudaDriver;
+use crate::device::Device;
+use crate::lock::Lock;
+
+const VARIANT: Variant = Variant { block: [32, 1, 1], geometry: Geometry::Grid, checked: true };
+
+fn empty_kernel() -> Arc<Kernel> {
+    Arc::new(Kernel {
+        name: "probe".into(),
+        params: Vec::new(),
+        arrays: Vec::new(),
+        sites: Vec::new(),
+        values: Vec::new(),
+        labels: 0,
+        body: Vec::new(),
+    })
+}
+
+struct Gpu {
+    driver: CudaDriver,
+    probe: Program,
+}
+
+impl Gpu {
+    fn new() -> Self {
+        Self::of::<13_000, 90>(&[]).unwrap()
+    }
+
+    fn of<const VERSION: u32, const SM: i32>(lacking: &[&str]) -> Result<Self> {
+        let driver =
+            CudaDriver { device: Device::start(fake::library::<VERSION, SM>(lacking)?, 0)? };
+        Ok(Self { probe: block_on(driver.load(&empty_kernel(), VARIANT, b"cubin"))?, driver })
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'static, fake::State> {
+        // SAFETY: the stand-in's context handle is a reference to its state.
+        unsafe { &*self.driver.device.context.raw.0.cast::<Lock<fake::State>>() }.lock()
+    }
+
+    fn allocate(&self, bytes: usize) -> Address {
+        block_on(self.driver.allocate(Place::Device, bytes as u64)).unwrap()
+    }
+
+    fn line(&self) -> Line {
+        let bell = Arc::new(Bell::default());
+        let queue = self.driver.queue(Priority::Normal, bell.clone());
+        Line { queue, bell, probe: self.probe.clone(), point: 0 }
+    }
+}
+
+/// A new `u64` on the device.
+fn cell(value: u64) -> Address {
+    std::ptr::from_mut(Box::leak(Box::new(value))).expose_provenance() as Address
+}
+
+fn peek(cell: Address) -> u64 {
+    // SAFETY: cells are leaked, and tests read them only when no launch is running.
+    unsafe { *std::ptr::with_exposed_provenance(cell as usize) }
+}
+
+/// The words of a `probe` launch, which waits while the GPU is held if it is `slow`.
+fn words(digit: u64, cell: Address, slow: bool) -> [u64; 6] {
+    [1 + u64::from(slow), 1, 1, 0, digit, cell]
+}
+
+#[derive(Default)]
+struct Bell {
+    rung: Lock<bool>,
+    ringing: Condvar,
+}
+
+impl Observer for Bell {
+    fn notify(&self) {
+        *self.rung.lock() = true;
+        self.ringing.notify_all();
+    }
+}
+
+impl Bell {
+    fn wait(&self) {
+        let limit = Duration::from_secs(60);
+        let (mut rung, _) =
+            self.ringing.wait_timeout_while(self.rung.lock(), limit, |rung| !*rung).unwrap();
+        assert!(std::mem::take(&mut *rung), "the observer was never called");
+    }
+}
+
+/// A queue, driven as the runtime would.
+struct Line {
+    queue: Arc<dyn Queue>,
+    bell: Arc<Bell>,
+    probe: Program,
+    point: u64,
+}
+
+impl Line {
+    fn offer(&mut self, command: Command<'_>, waits: &[Wait]) -> Result<Submitted> {
+        let submission = Submission { point: self.point + 1, waits, command, wanted: false };
+        // SAFETY: tests name only memory that outlives their queues' work.
+        let submitted = unsafe { self.queue.submit(submission) }?;
+        self.point += u64::from(submitted == Submitted::Accepted);
+        Ok(submitted)
+    }
+
+    fn submit_after(&mut self, command: Command<'_>, waits: &[Wait]) {
+        while self.offer(command, waits).unwrap() == Submitted::Busy {
+            self.bell.wait();
+        }
+    }
+
+    fn submit(&mut self, command: Command<'_>) {
+        self.submit_after(command, &[]);
+    }
+
+    fn launch(&mut self, digit: u64, cell: Address, slow: bool) {
+        let program = &self.probe.clone();
+        self.submit(Command::Launch { program, words: &words(digit, cell, slow) });
+    }
+
+    fn here(&self) -> Wait {
+        Wait { queue: self.queue.clone(), point: self.point }
+    }
+
+    /// Waits, without asking for anything, until `point` is reported.
+    fn await_report(&self, point: u64) -> Result<Vec<Failure>> {
+        let mut failures = Vec::new();
+        while self.queue.progress(&mut failures)? < point {
+            self.bell.wait();
+        }
+        Ok(failures)
+    }
+
+    fn finish(&self) -> Result<Vec<Failure>> {
+        self.queue.watch(self.point);
+        self.await_report(self.point)
+    }
+}
