@@ -20,9 +20,11 @@ pub(super) struct Exit {
 impl Emitter<'_> {
     fn region(&mut self, region: &Region) {
         region.iter().for_each(|stmt| self.stmt(stmt));
+        self.flush_stores(None);
     }
 
     pub(super) fn stmt(&mut self, stmt: &Stmt) {
+        self.flush_stores(Some(stmt));
         let before = self.mask;
         let staying = match stmt {
             Stmt::Let(value, op) => return self.define_op(*value, *op),

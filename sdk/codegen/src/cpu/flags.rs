@@ -5,7 +5,7 @@ use millstream_ir::{Binary, Compare, Op, Scalar, Unary, Value};
 use super::runs::{Ends, Runs};
 use super::values::Form;
 use super::{ALL_LANES, Emitter, LANES};
-use crate::text::Val;
+use crate::text::{Hint, Val};
 
 /// The longest chain that is redone with vectors, not lane by lane, when a run is undecided.
 const VECTOR_CHAIN: u32 = 8;
@@ -77,7 +77,7 @@ impl Emitter<'_> {
         let (Ends { guard, ends: of_a }, of_b) = (self.ends(&a)?, self.ends(&b)?);
         let guard = self.f.and(guard, of_b.guard);
         let mut flags = Flags { all: Vec::new(), none: Vec::new() };
-        for (n, ((a_low, a_high), (b_low, b_high))) in of_a.into_iter().zip(of_b.ends).enumerate() {
+        for ((a_low, a_high), (b_low, b_high)) in of_a.into_iter().zip(of_b.ends) {
             let (all, none) = if a.stride == b.stride {
                 let holds = self.f.compare(op, a_low, b_low);
                 (holds, self.f.not(holds))
@@ -89,7 +89,8 @@ impl Emitter<'_> {
             };
             let rising = a.step().is_some_and(|step| step > 0) && !a.ty().is_signed();
             flags.all.push(if op == Compare::Lt && rising && b.is_flat() {
-                let below = self.run_below(&a, n, b_low);
+                let span = self.f.mul(a.stride, a_low.like((a.width() - 1).into()));
+                let below = self.stays_below(a_low, span, b_low);
                 self.f.all([a.guard, b.guard, below])
             } else {
                 self.f.and(guard, all)
@@ -99,12 +100,11 @@ impl Emitter<'_> {
         Some(flags)
     }
 
-    /// Whether an unsigned run with a constant stride that is not negative stays below `bound`.
-    /// It takes one comparison, since all but that can be moved out of loops.
-    pub(super) fn run_below(&mut self, runs: &Runs, run: usize, bound: Val) -> Val {
-        let span = self.f.mul(runs.stride, bound.like((runs.width() - 1).into()));
+    /// Whether the unsigned `start + span` is below `bound` without wrapping. It takes one
+    /// comparison, since the rest can be moved out of loops.
+    pub(super) fn stays_below(&mut self, start: Val, span: Val, bound: Val) -> Val {
         let bound = self.f.intrinsic("usub.sat", &[bound, span]);
-        self.f.lt(runs.bases[run], bound)
+        self.f.lt(start, bound)
     }
 
     /// A `Bool` as a bit for each lane. Those of inactive lanes mean nothing.
@@ -125,7 +125,7 @@ impl Emitter<'_> {
         let slot = self.f.slot_with(ALL_LANES);
         let everywhere = self.f.all(flags.all.iter().copied());
         let (other, done) = (self.f.block(), self.f.block());
-        self.f.branch(everywhere, done, other, crate::text::Hint::None);
+        self.f.branch(everywhere, done, other, Hint::None);
         self.f.enter(other);
         let width = LANES / flags.all.len() as u32;
         let (mut bits, mut decided) = (Val::u32(0), Val::TRUE);

@@ -6,12 +6,16 @@
 //! become masks (see [`control`]), and barriers cut a block into loops over its warps (see
 //! [`phases`]). No code runs under an empty mask, and a failed check returns at once.
 
+mod atomics;
+mod checks;
 mod control;
 mod flags;
 mod lanes;
+mod loads;
 mod memory;
 mod phases;
 mod runs;
+mod stores;
 mod values;
 mod vector;
 mod warp;
@@ -84,6 +88,7 @@ pub(crate) fn module(
         grid_dim,
         block_id: [Val::u64(0); 3],
         mask: ALL_LANES,
+        waiting: None,
         resume: Vec::new(),
         exits: HashMap::new(),
         outer_exits: HashMap::new(),
@@ -160,6 +165,7 @@ struct Emitter<'a> {
     block_id: [Val; 3],
     /// A bit for each active lane.
     mask: Val,
+    waiting: Option<stores::Waiting>,
     /// Where to go when the mask empties: the innermost point at which other lanes wait.
     resume: Vec<Block>,
     exits: HashMap<Label, Exit>,

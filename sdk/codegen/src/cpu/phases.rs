@@ -259,6 +259,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn end_phase(&mut self) {
+        self.flush_stores(None);
         let Some(WarpLoop { counter, head, emptied }) = self.phase.warp_loop.take() else { return };
         self.resume.pop();
         let (warp, next, done) = (self.phase.warp, self.f.block(), self.f.block());

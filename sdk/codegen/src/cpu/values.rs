@@ -115,6 +115,10 @@ impl Emitter<'_> {
         1 + operands.map(|known| known.chain).sum::<u32>()
     }
 
+    pub(super) fn is_runs(&self, value: Value) -> bool {
+        matches!(self.known[value.index()], Some(Known { form: Form::Runs(_), .. }))
+    }
+
     pub(super) fn known_mut(&mut self, value: Value) -> &mut Known {
         self.known[value.index()].as_mut().expect("a value is defined before it is used")
     }

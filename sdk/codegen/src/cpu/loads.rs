@@ -1,0 +1,85 @@
+//! Loads. A warp may read a whole run that lies inside the slice, active or not, and drop the rest.
+
+use millstream_ir::Access;
+
+use super::memory::WIDEST_STRIDE;
+use super::runs::Runs;
+use super::values::Form;
+use super::{ALL_LANES, Emitter, LANES};
+use crate::text::{Ty, Val};
+
+impl Emitter<'_> {
+    pub(super) fn load(&mut self, at: Access) -> Val {
+        let (memory, private) = (at.memory, self.is_private(at.memory));
+        let loaded = match self.form(at.index) {
+            Form::Whole(index) if index.lanes() == 1 => {
+                self.read(memory, index, Val::u32(0), if private { LANES } else { 1 })
+            }
+            _ if private => self.load_lanes(at),
+            Form::Runs(runs) => match runs.step() {
+                Some(step @ -1..=WIDEST_STRIDE) => self.load_runs(at, &runs, step),
+                _ => self.load_lanes(at),
+            },
+            _ if self.features.gather => self.gather(at),
+            _ => self.load_lanes(at),
+        };
+        if self.kernel.is_mutable(memory) { self.f.freeze(loaded) } else { loaded }
+    }
+
+    /// Loads the stretch of memory that each run lies in, and picks its lanes out of that. The
+    /// fields of one element share a stretch, which LLVM then loads once.
+    fn load_runs(&mut self, at: Access, runs: &Runs, step: i128) -> Val {
+        let (width, stride) = (runs.width(), step.unsigned_abs() as u32);
+        let first_pick = if step < 0 { width - 1 } else { self.field_of(at.index, stride).1 };
+        let length = (stride * width).max(1);
+        let starts = runs.bases.iter().map(|&base| self.f.sub(base, Val::u64(first_pick.into())));
+        let starts: Vec<Val> = starts.collect();
+        let mut guard = runs.guard;
+        if self.mask != ALL_LANES || stride > 1 {
+            let len = self.scalars_in(at.memory);
+            for &start in &starts {
+                let inside = self.stays_below(start, Val::u64((length - 1).into()), len);
+                guard = self.f.and(guard, inside);
+            }
+        }
+        let fast = |this: &mut Self| {
+            let load = |&start: &Val| {
+                let stretch = this.read(at.memory, start, Val::u32(0), length);
+                let pick = |lane| (i128::from(first_pick) + i128::from(lane) * step) as u32;
+                match step {
+                    0 => this.f.splat(stretch, width),
+                    1 => stretch,
+                    _ => this.f.shuffle(stretch, stretch, (0..width).map(pick)),
+                }
+            };
+            let parts: Vec<Val> = starts.iter().map(load).collect();
+            this.f.concat(&parts)
+        };
+        self.guarded(guard, fast, |this| this.load_lanes(at))
+    }
+
+    fn load_lanes(&mut self, at: Access) -> Val {
+        let ty = self.kernel.memory_ty(at.memory);
+        self.by_lanes(self.mask, &[at.index], ty, |this, lane, args| {
+            this.read(at.memory, args[0], lane, 1)
+        })
+    }
+
+    fn gather(&mut self, at: Access) -> Val {
+        let scalar = self.kernel.memory_ty(at.memory);
+        if scalar.bits() < 32 {
+            return self.load_lanes(at);
+        }
+        let (ty, element) = (Ty::Number(scalar, LANES), Ty::from(scalar));
+        let (base, index) =
+            (self.place(at.memory, Val::u64(0), Val::u32(0)).pointer, self.whole(at.index));
+        let pointers =
+            self.f.instruction(ty, format_args!("getelementptr {element}, {base}, {index}")).bare();
+        let (mask, other) =
+            (self.f.unpack_mask(self.mask), self.f.splat(Val::bits(scalar, 0), LANES));
+        let name = format!("llvm.masked.gather.{}.v32p0", ty.suffix());
+        self.f.declare(format!("{ty} @{name}(<32 x ptr>, i32, {}, {ty})", mask.ty));
+        let args = format_args!("<32 x ptr> {pointers}, i32 {}, {mask}, {other}", scalar.bytes());
+        self.f.instruction(ty, format_args!("call {ty} @{name}({args})"))
+    }
+}
