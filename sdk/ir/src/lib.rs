@@ -13,6 +13,7 @@ pub mod eval;
 mod interval;
 mod kernel;
 mod launch;
+mod lower;
 pub mod math;
 mod op;
 mod passes;
@@ -20,6 +21,7 @@ mod per_thread;
 mod print;
 mod scalar;
 mod site;
+pub mod syntax;
 mod verify;
 
 pub use builder::{Builder, Var};
@@ -31,6 +33,7 @@ pub use kernel::{
     ValueInfo,
 };
 pub use launch::{Geometry, LowerOptions, Variant, abi, limits};
+pub use lower::lower;
 pub use op::{Atomic, Axis, Binary, Compare, Fast, Id, Op, Reduce, Unary};
 pub use passes::{Specialized, Tailoring, specialize};
 pub use per_thread::PerThread;

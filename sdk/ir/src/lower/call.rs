@@ -1,0 +1,137 @@
+//! Calls, which are all inlined.
+
+use std::rc::Rc;
+
+use super::control::Exit;
+use super::tree::Tree;
+use super::{Flow, Lowering, within};
+use crate::limits;
+use crate::syntax::{Callee, Expr, Fact, FactId, Instance, Receiver, Type};
+
+/// The state of one inlined call.
+pub(super) struct Frame {
+    pub(super) instance: Rc<Instance>,
+    /// The chain of calls that leads here.
+    pub(super) path: usize,
+    /// The place of each variable that has one.
+    pub(super) locals: Vec<Option<Tree>>,
+    pub(super) exits: Vec<Exit>,
+}
+
+impl Frame {
+    pub(super) fn new(instance: Rc<Instance>, path: usize) -> Self {
+        Self { locals: vec![None; instance.function.locals], instance, path, exits: Vec::new() }
+    }
+}
+
+enum Target {
+    Function(Rc<Instance>),
+    Builtin(&'static str, &'static str, Option<Type>),
+}
+
+impl Lowering {
+    fn resolve(&mut self, fact: FactId) -> Option<Target> {
+        let Fact::Callee(describe) = self.frame.instance.facts[fact] else { return None };
+        if let Some(known) = self.instances.get(&(describe as usize)) {
+            return Some(Target::Function(known.clone()));
+        }
+        Some(match describe() {
+            Callee::Builtin(family, name, ty) => Target::Builtin(family, name, ty),
+            Callee::Function(instance) => {
+                let instance = Rc::new(instance);
+                self.instances.insert(describe as usize, instance.clone());
+                Target::Function(instance)
+            }
+        })
+    }
+
+    /// The user's own implementation of an operator, if it has one.
+    pub(super) fn implementation(&mut self, fact: FactId) -> Option<Rc<Instance>> {
+        match self.resolve(fact)? {
+            Target::Function(instance) => Some(instance),
+            Target::Builtin(..) => None,
+        }
+    }
+
+    pub(super) fn call(
+        &mut self,
+        callee: FactId,
+        receiver: Option<&'static Expr>,
+        arguments: &'static [Expr],
+    ) -> Flow {
+        let Some(target) = self.resolve(callee) else {
+            return self.refuse("device code can't call a host function: put `#[device_fn]` on it");
+        };
+        let mut values = Vec::from_iter(receiver.map(|r| self.receiver(r, &target)).transpose()?);
+        values.extend(self.values(arguments)?);
+        match target {
+            Target::Function(instance) => self.inline(instance, values),
+            Target::Builtin(family, name, ty) => self.builtin(family, name, ty.as_ref(), &values),
+        }
+    }
+
+    /// The first argument of a method, with the borrows and dereferences that rustc adds.
+    fn receiver(&mut self, expr: &'static Expr, target: &Target) -> Flow {
+        let takes = match target {
+            Target::Function(instance) => instance.function.receiver,
+            Target::Builtin("iterator", "into_iter", _) => return self.value(expr),
+            Target::Builtin("slice", ..) => Receiver::Shared,
+            Target::Builtin(..) => Receiver::Value,
+        };
+        let mut place = self.place(expr)?;
+        if takes == Receiver::Mutable && !place.is_reference() {
+            place = self.writable(expr, place)?;
+        }
+        let place = self.peel(&place);
+        if takes == Receiver::Value { self.load(&place) } else { Ok(place.borrowed()) }
+    }
+
+    pub(super) fn inline(&mut self, callee: Rc<Instance>, arguments: Vec<Tree>) -> Flow {
+        if self
+            .callers
+            .iter()
+            .chain([&self.frame])
+            .any(|frame| Rc::ptr_eq(&frame.instance, &callee))
+        {
+            return self.refuse(format!(
+                "`{}` is recursive, which device code can't be, as every call is inlined: use a loop",
+                callee.function.name
+            ));
+        }
+        within("calls inside one another", self.callers.len() as u64 + 1, limits::DEPTH)?;
+        let path = self.plan.path(self.frame.path, std::ptr::from_ref(self.at).addr());
+        self.callers.push(std::mem::replace(&mut self.frame, Frame::new(callee, path)));
+        let result = self.function_body(arguments);
+        self.frame = self.callers.pop().expect("it was pushed above");
+        result
+    }
+
+    pub(super) fn function_body(&mut self, arguments: Vec<Tree>) -> Flow {
+        let function = self.frame.instance.function;
+        self.enter(&function.body, |this| {
+            this.scoped(|this| {
+                let mut pairs = function.params.iter().zip(&arguments);
+                pairs.try_for_each(|(pattern, argument)| this.bind(pattern, argument))?;
+                this.value(&function.body)
+            })
+        })
+    }
+
+    fn builtin(&mut self, family: &str, name: &str, ty: Option<&Type>, args: &[Tree]) -> Flow {
+        match family {
+            "number" => self.number_method(name, ty, args),
+            "slice" => self.slice_method(name, args),
+            "iterator" => self.iterator_method(name, ty, args),
+            "range" => self.range_method(name, args),
+            "option" => self.option_method(name, args),
+            "warp" => self.warp(name, args),
+            "atomic" => self.atomic(name, args),
+            "fast" => self.fast(name, args),
+            _ => self.intrinsic(name, ty, args),
+        }
+    }
+
+    pub(super) fn unknown<T>(&self, name: &str) -> Flow<T> {
+        self.unsupported(&format!("call `{name}` on"))
+    }
+}

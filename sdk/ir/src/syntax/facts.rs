@@ -1,0 +1,131 @@
+//! What rustc works out about one monomorphisation of a function.
+
+use super::{Function, Member};
+use crate::Scalar;
+
+/// One monomorphisation of a function.
+#[derive(Debug)]
+pub struct Instance {
+    /// The source.
+    pub function: &'static Function,
+    /// What [`FactId`](super::FactId) indexes.
+    pub facts: Vec<Fact>,
+}
+
+/// One thing that rustc worked out.
+#[derive(Debug)]
+pub enum Fact {
+    /// The type of a literal, a cast or an enum.
+    Type(Type),
+    /// The value of a constant.
+    Constant(Constant),
+    /// The target of a call or operator. It is lazy, since functions may call each other.
+    Callee(fn() -> Callee),
+    /// An operator has no `#[device_fn]` implementation.
+    Nothing,
+}
+
+/// The target of a call.
+#[derive(Debug)]
+pub enum Callee {
+    /// A `#[device_fn]`.
+    Function(Instance),
+    /// An intrinsic or a standard method, by family and name, with its result's type if the
+    /// arguments' types don't give that away.
+    Builtin(&'static str, &'static str, Option<Type>),
+}
+
+/// The type of a number or `bool`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Number {
+    /// One that the IR has.
+    Plain(Scalar),
+    /// `f16`.
+    F16,
+    /// `bf16`.
+    Bf16,
+}
+
+impl Number {
+    /// How memory and parameters hold it.
+    pub fn stored(self) -> Scalar {
+        match self {
+            Self::Plain(scalar) => scalar,
+            Self::F16 | Self::Bf16 => Scalar::U16,
+        }
+    }
+
+    /// The type in which its arithmetic is done.
+    pub fn computed(self) -> Scalar {
+        match self {
+            Self::Plain(scalar) => scalar,
+            Self::F16 | Self::Bf16 => Scalar::F32,
+        }
+    }
+}
+
+/// The type of a value that passes from the host to a kernel. Its scalars are in the order given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// One scalar.
+    Number(Number),
+    /// This many of a type.
+    Array(Box<Type>, usize),
+    /// A tuple.
+    Tuple(Vec<Type>),
+    /// A struct.
+    Struct(Vec<(Member, Type)>),
+    /// A `u32` that indexes the variants, then the fields of every variant.
+    Enum(Vec<Variant>),
+    /// A reference to a constant.
+    Reference(Box<Type>),
+}
+
+impl Type {
+    /// The number of scalars in a value.
+    pub fn scalars(&self) -> usize {
+        let sum = |fields: &[(Member, Type)]| fields.iter().map(|(_, ty)| ty.scalars()).sum();
+        match self {
+            Self::Number(_) => 1,
+            Self::Array(element, len) => element.scalars().saturating_mul(*len),
+            Self::Tuple(fields) => fields.iter().map(Self::scalars).sum(),
+            Self::Struct(fields) => sum(fields),
+            Self::Enum(variants) => variants.iter().fold(1, |total, v| total + sum(&v.fields)),
+            Self::Reference(target) => target.scalars(),
+        }
+    }
+}
+
+/// One of an enum's variants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variant {
+    /// Its name.
+    pub name: &'static str,
+    /// What `as` gives, if the enum can be cast.
+    pub discriminant: i128,
+    /// Its fields.
+    pub fields: Vec<(Member, Type)>,
+}
+
+/// A value that is known when the kernel is compiled.
+#[derive(Clone, Debug)]
+pub struct Constant {
+    /// Its type.
+    pub ty: Type,
+    /// The bits of each scalar.
+    pub bits: Vec<u64>,
+}
+
+/// A kernel's parameter, as the source has it.
+#[derive(Clone, Debug)]
+pub enum Parameter {
+    /// A value, which becomes a [`Param::Scalar`](crate::Param::Scalar) for each scalar in it.
+    Value(Type),
+    /// A slice.
+    Slice {
+        /// A number, or arrays of numbers.
+        element: Type,
+        /// Whether it is `&mut`.
+        mutable: bool,
+    },
+}

@@ -1,0 +1,224 @@
+//! Functions, expressions and patterns.
+
+/// An index into [`Instance::facts`](super::Instance::facts).
+pub type FactId = usize;
+/// A variable's number within its function.
+pub type LocalId = usize;
+/// The number of a loop or labelled block within its function.
+pub type LabelId = usize;
+
+/// A kernel or device function.
+#[derive(Debug)]
+pub struct Function {
+    /// Its name.
+    pub name: &'static str,
+    /// The file that has it.
+    pub file: &'static str,
+    /// How it takes `self`, which is the first parameter.
+    pub receiver: Receiver,
+    /// Its parameters.
+    pub params: &'static [Pattern],
+    /// One more than the greatest [`LocalId`].
+    pub locals: usize,
+    /// Its body. A `return` is a `break` out of a block round it.
+    pub body: Expr,
+}
+
+/// How a method takes `self`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receiver {
+    /// By value, or not at all.
+    Value,
+    /// `&self`.
+    Shared,
+    /// `&mut self`.
+    Mutable,
+}
+
+/// An expression.
+#[derive(Debug)]
+pub struct Expr {
+    /// The line that has it.
+    pub line: u32,
+    /// What it is.
+    pub kind: Kind,
+}
+
+/// The kinds of expression. Operands are listed in the order that the source has them.
+#[derive(Debug)]
+pub enum Kind {
+    /// An integer literal, and its type. As the operand of a cast, it has the cast's type.
+    Int(u64, FactId),
+    /// A float literal's digits, and its type as for [`Kind::Int`].
+    Float(&'static str, FactId),
+    /// `true` or `false`.
+    Bool(bool),
+    /// A variable.
+    Local(LocalId),
+    /// A constant.
+    Constant(FactId),
+    /// `_`, on the left of an assignment.
+    Discard,
+    /// `-a`, and its implementation.
+    Neg(&'static Expr, FactId),
+    /// `!a`, and its implementation.
+    Not(&'static Expr, FactId),
+    /// `*a`.
+    Deref(&'static Expr),
+    /// `&a`, or with `true`, `&mut a`.
+    Borrow(&'static Expr, bool),
+    /// `a + b` and the like, and its implementation.
+    Binary(Operator, &'static Expr, &'static Expr, FactId),
+    /// `a && b`.
+    And(&'static Expr, &'static Expr),
+    /// `a || b`.
+    Or(&'static Expr, &'static Expr),
+    /// `a = b`.
+    Assign(&'static Expr, &'static Expr),
+    /// `a += b` and the like, and its implementation.
+    Update(Operator, &'static Expr, &'static Expr, FactId),
+    /// `a as T`.
+    Cast(&'static Expr, FactId),
+    /// `a[b]`.
+    Index(&'static Expr, &'static Expr),
+    /// `a.b`.
+    Field(&'static Expr, Member),
+    /// `(a, b)`.
+    Tuple(&'static [Expr]),
+    /// `[a, b]`.
+    Array(&'static [Expr]),
+    /// `[a; N]`.
+    Repeat(&'static Expr, FactId),
+    /// `S { a: b, ..c }` or `S(a)`.
+    Struct(&'static [(Member, Expr)], Option<&'static Expr>),
+    /// `E::V { a: b }` or `E::V(a)`: the enum's type, the variant's name and its fields.
+    Variant(FactId, &'static str, &'static [(Member, Expr)]),
+    /// `Some(a)`.
+    Some(&'static Expr),
+    /// `a..b`, or with `true`, `a..=b`.
+    Range(Option<&'static Expr>, Option<&'static Expr>, bool),
+    /// `f(a, b)`.
+    Call(FactId, &'static [Expr]),
+    /// `a.f(b)`.
+    Method(FactId, &'static Expr, &'static [Expr]),
+    /// `{ a; b }`.
+    Block(&'static [Statement], Option<&'static Expr>),
+    /// `'label: { a }`.
+    Labelled(LabelId, &'static Expr),
+    /// `if a { b } else { c }`.
+    If(&'static Expr, &'static Expr, Option<&'static Expr>),
+    /// `let pattern = a`, in a condition.
+    Let(&'static Pattern, &'static Expr),
+    /// `match a { .. }`.
+    Match(&'static Expr, &'static [Arm]),
+    /// `loop { a }`. A `while` is one of these, and a `continue` leaves a block round the body.
+    Loop(LabelId, &'static Expr),
+    /// `for pattern in a { b }`.
+    For(LabelId, &'static Pattern, &'static Expr, &'static Expr),
+    /// `break 'label a`.
+    Break(LabelId, Option<&'static Expr>),
+    /// `assert!(a, ..)`, whose message's values can be worked out whether or not it fails.
+    Assert(&'static Expr, &'static [Text]),
+    /// `panic!(..)`.
+    Panic(&'static [Text]),
+}
+
+/// An operator with two operands, both of which are always evaluated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is named as the standard library's trait or method is")]
+pub enum Operator {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    BitAnd,
+    BitOr,
+    BitXor,
+    Shl,
+    Shr,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+/// The name of a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Member {
+    /// `.0`.
+    Index(usize),
+    /// `.name`.
+    Name(&'static str),
+}
+
+/// A statement.
+#[derive(Debug)]
+pub enum Statement {
+    /// `let pattern = a else { b };`.
+    Let(Pattern, Expr, Option<Expr>),
+    /// `let a;`, for each variable that it declares.
+    Declare(&'static [LocalId]),
+    /// `a;`.
+    Expr(Expr),
+}
+
+/// `pattern if guard => body`.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "the type's description names them")]
+pub struct Arm {
+    pub pattern: Pattern,
+    pub guard: Option<Expr>,
+    pub body: Expr,
+}
+
+/// A part of a panic's message.
+#[derive(Debug)]
+pub enum Text {
+    /// Text, as it stands.
+    Plain(&'static str),
+    /// A value to show.
+    Value(Expr),
+}
+
+/// A pattern.
+#[derive(Debug)]
+pub enum Pattern {
+    /// `_`.
+    Any,
+    /// `..`, in a tuple or slice.
+    Rest,
+    /// `ref mut name @ inner`.
+    Bind {
+        /// The variable.
+        local: LocalId,
+        /// Whether it has `ref`.
+        by_ref: bool,
+        /// Whether it has `mut`.
+        mutable: bool,
+        /// What the value must match too.
+        inner: &'static Pattern,
+    },
+    /// An integer or `bool` literal.
+    Int(i128),
+    /// A float literal's sign and digits.
+    Float(&'static str),
+    /// A constant.
+    Constant(FactId),
+    /// `a..b`, or with `true`, `a..=b`. Each bound is a literal, a constant or [`Pattern::Any`].
+    Range(&'static Pattern, &'static Pattern, bool),
+    /// `a | b`.
+    Or(&'static [Pattern]),
+    /// `&a`.
+    Reference(&'static Pattern),
+    /// A pattern whose type is a shared reference, to which rustc may coerce a chain of them.
+    Coerced(&'static Pattern),
+    /// `(a, b)` or `Name(a, b)`.
+    Tuple(&'static str, &'static [Pattern]),
+    /// `Name { a: b, .. }`.
+    Struct(&'static str, &'static [(Member, Pattern)]),
+    /// `[a, b, ..]`.
+    Slice(&'static [Pattern]),
+}

@@ -1,0 +1,204 @@
+//! Calls and constructors.
+//!
+//! What a path names is told from its spelling, by Rust's naming conventions. A wrong guess never
+//! passes rustc's check of the probe.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Path, PathArguments};
+
+use super::{Body, Owner, Translated, is_capitalised, locate, member};
+use crate::twin;
+
+const NUMBERS: [&str; 15] = [
+    "bool", "u8", "u16", "u32", "u64", "usize", "i8", "i16", "i32", "i64", "isize", "f16", "bf16",
+    "f32", "f64",
+];
+const HEAP_TYPES: [&str; 9] =
+    ["Vec", "Box", "String", "Rc", "Arc", "VecDeque", "HashMap", "HashSet", "BTreeMap"];
+/// Functions of `core::mem` and `core::cmp` that kernels have.
+const STANDARD: [&str; 4] = ["swap", "replace", "min", "max"];
+
+pub(super) const NO_HEAP: &str =
+    "device code has no heap: use an array, `shared()`, or a slice parameter";
+const NO_RECURSION: &str = "device code can't be recursive, as every call is inlined: use a loop";
+
+impl Body {
+    pub(super) fn call(&mut self, call: &ExprCall) -> Translated {
+        let mut function = &*call.func;
+        while let Expr::Group(syn::ExprGroup { expr, .. }) = function {
+            function = expr;
+        }
+        let not_named = "device code calls functions only by name: call a `#[device_fn]`, \
+                         or a method of a `#[device_fn]` trait";
+        let Expr::Path(path) = function else { return self.refuse(function, not_named) };
+        if path.path.get_ident().is_some_and(|name| self.scope.find(name).is_some()) {
+            // A closure has been refused where it was made.
+            let known = !self.errors.is_empty();
+            return if known { self.exprs_only(call) } else { self.refuse(path, not_named) };
+        }
+        let (name, parent) = names(&path.path);
+        let is = |names: &[&str], name: &Ident| names.iter().any(|other| name == other);
+        if parent.is_some_and(|parent| is(&HEAP_TYPES, parent)) {
+            return self.refuse(path, NO_HEAP);
+        }
+        if is_capitalised(name) {
+            return self.tuple_constructor(call, path);
+        }
+        let associated = path.qself.is_some()
+            || parent.is_some_and(|parent| is_capitalised(parent) || is(&NUMBERS, parent));
+        if call.args.is_empty() && associated && name == "default" {
+            return self.inferred_constant(call);
+        }
+        if call.args.is_empty() && is(&["size_of", "align_of"], name) {
+            return self.constant_expr(call);
+        }
+        let own = match self.owner {
+            Owner::Module => path.path.segments.len() == 1,
+            Owner::Inherent => parent.is_some_and(|parent| parent == "Self"),
+            Owner::Kernel | Owner::Trait => false,
+        };
+        if own && *name == self.name {
+            return self.refuse(path, NO_RECURSION);
+        }
+
+        let span = name.span();
+        let (probes, trees) = self.exprs(&call.args);
+        let twin = if associated { self.associated_twin(path) } else { free_twin(&path.path) };
+        let (slot, fact) = self.slot(span, "callee");
+        let probe = if !associated && is(&STANDARD, name) && probes.len() == 2 {
+            // Only its type tells the standard function from a host function of the same name.
+            let (real, _) = self.slot(span, "nothing");
+            self.facts[fact] = quote_spanned!(span=> #slot.callee_or_host(#real));
+            let (a, b) = (Ident::new("a", locate(span)), Ident::new("b", locate(span)));
+            quote_spanned!(span=> {
+                let (#a, #b) = (#(#probes),*);
+                #real.tie(#path)(#a, #b);
+                #slot.called(#twin(#a, #b))
+            })
+        } else {
+            quote_spanned!(span=> #slot.called(#twin(#(#probes),*)))
+        };
+        Translated::new(span, probe, quote!(Call(#fact, &[#(#trees),*])))
+    }
+
+    fn exprs_only(&mut self, call: &ExprCall) -> Translated {
+        self.exprs(&call.args);
+        Translated { probe: TokenStream::new(), tree: TokenStream::new() }
+    }
+
+    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Translated {
+        let on_self = matches!(&*call.receiver, Expr::Path(path) if path.path.is_ident("self"));
+        if self.owner == Owner::Inherent && on_self && call.method == self.name {
+            return self.refuse(&call.method, NO_RECURSION);
+        }
+        if ["to_vec", "to_string", "collect"].iter().any(|name| call.method == name) {
+            return self.refuse(&call.method, NO_HEAP);
+        }
+        let (span, turbofish) = (call.method.span(), &call.turbofish);
+        if let Some(Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. })) = call.args.first()
+            && call.method == "expect"
+        {
+            let text = text.value().replace('{', "{{").replace('}', "}}");
+            return self.unwrap_or(&call.receiver, span, &quote_spanned!(span=> panic!(#text)));
+        }
+        let Translated { probe, tree } = self.expr(&call.receiver);
+        let (probes, trees) = self.exprs(&call.args);
+        let twin = self.twin(&call.method);
+        let (slot, fact) = self.slot(span, "callee");
+        let probe = quote_spanned!(span=> #slot.called(#probe.#twin #turbofish(#(#probes),*)));
+        Translated::new(span, probe, quote!(Method(#fact, &#tree, &[#(#trees),*])))
+    }
+
+    fn twin(&mut self, name: &Ident) -> Ident {
+        let mut twin = twin::name(name);
+        twin.set_span(Span::call_site());
+        self.twins.insert(twin);
+        twin::name(name)
+    }
+
+    /// The twin of `Type::function`.
+    fn associated_twin(&mut self, path: &ExprPath) -> TokenStream {
+        let (name, parent) = names(&path.path);
+        let twin = self.twin(name);
+        if parent.is_some_and(|parent| parent == "Float") {
+            let ty = path.qself.as_ref().map_or_else(|| quote!(_), |q| q.ty.to_token_stream());
+            return quote!(<#ty as __ms::NumberMethods>::#twin);
+        }
+        let mut path = path.clone();
+        path.path.segments.last_mut().expect("a path has a segment").ident = twin;
+        path.into_token_stream()
+    }
+
+    fn tuple_constructor(&mut self, call: &ExprCall, path: &ExprPath) -> Translated {
+        let (probes, trees) = self.exprs(&call.args);
+        let (name, _) = names(&path.path);
+        let probe = quote!(#path(#(#probes),*));
+        if let ("Some", [tree]) = (name.to_string().as_str(), &trees[..]) {
+            return Translated::new(name.span(), probe, quote!(Some(&#tree)));
+        }
+        if name == "Ok" || name == "Err" {
+            return self.refuse(path, "device code has no `Result`: use an `Option`, or `assert!`");
+        }
+        let fields = trees.iter().enumerate().map(|(index, tree)| {
+            let member = member(&index.into());
+            quote!((#member, #tree))
+        });
+        self.constructor(&path.path, probe, &quote!(&[#(#fields),*]), &quote!(__ms::None))
+    }
+
+    pub(super) fn struct_literal(&mut self, literal: &ExprStruct) -> Translated {
+        let (probes, trees) = self.exprs(literal.fields.iter().map(|field| &field.expr));
+        let (rest, base) = Translated::split(literal.rest.as_ref().map(|rest| self.expr(rest)));
+        let names = literal.fields.iter().map(|field| &field.member);
+        let members = names.clone().map(member);
+        let (path, dots) = (&literal.path, literal.dot2_token);
+        let probe = quote!(#path { #(#names: #probes,)* #dots #rest });
+        self.constructor(path, probe, &quote!(&[#((#members, #trees)),*]), &base)
+    }
+
+    fn constructor(
+        &mut self,
+        path: &Path,
+        probe: TokenStream,
+        fields: &TokenStream,
+        base: &TokenStream,
+    ) -> Translated {
+        let (name, parent) = names(path);
+        let span = name.span();
+        if parent.is_some_and(is_capitalised) {
+            let ((slot, fact), name) = (self.slot(span, "ty"), name.unraw().to_string());
+            let probe = quote_spanned!(span=> #slot.tie(#probe));
+            return Translated::new(span, probe, quote!(Variant(#fact, #name, #fields)));
+        }
+        // The pattern is refutable, and so an error, if this is really a variant.
+        let probe = quote_spanned!(span=> match (#probe) { __value @ #path { .. } => __value });
+        Translated::new(span, probe, quote!(Struct(#fields, #base)))
+    }
+}
+
+/// The last name in a path, and the one before it.
+pub(super) fn names(path: &Path) -> (&Ident, Option<&Ident>) {
+    let mut names = path.segments.iter().rev().map(|segment| &segment.ident);
+    (names.next().expect("a path has a segment"), names.next())
+}
+
+/// The twin of a free function. The `use` hides the fallback only if the function has an enum.
+fn free_twin(path: &Path) -> TokenStream {
+    let mut path = path.clone();
+    let last = path.segments.last_mut().expect("a path has a segment");
+    let (span, arguments) =
+        (last.ident.span(), std::mem::replace(&mut last.arguments, PathArguments::None));
+    let fallback = match STANDARD.iter().any(|name| last.ident == name) {
+        true => last.ident.to_token_stream(),
+        false => quote!(HostFunction),
+    };
+    quote_spanned!(span=> ({
+        type __Callee = __ms::fallback::#fallback;
+        {
+            use #path as __Callee;
+            __Callee::__ms_call #arguments
+        }
+    }))
+}

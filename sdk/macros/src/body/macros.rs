@@ -1,0 +1,229 @@
+//! The standard macros that device code has. A macro can't expand another, so each is built in.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::parse::ParseStream;
+use syn::punctuated::Punctuated;
+use syn::{Error, Expr, ExprLit, Lit, Macro, Pat, Token, parse_quote, parse_quote_spanned};
+
+use super::call::{NO_HEAP, names};
+use super::{Body, Translated, locate, node};
+
+/// A part of a message.
+enum Part {
+    Text(String),
+    Value(Box<Expr>),
+}
+
+impl Body {
+    pub(super) fn macro_call(&mut self, call: &Macro) -> Translated {
+        self.try_macro(call).unwrap_or_else(|error| {
+            self.errors.push(error);
+            Translated { probe: TokenStream::new(), tree: TokenStream::new() }
+        })
+    }
+
+    fn try_macro(&mut self, call: &Macro) -> syn::Result<Translated> {
+        let name = names(&call.path).0;
+        let span = name.span();
+        let arguments = || {
+            let arguments = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated);
+            arguments.map(Vec::from_iter)
+        };
+        let refuse = |message: &str| Err(Error::new_spanned(&call.path, message));
+        Ok(match name.to_string().as_str() {
+            "assert" => match &arguments()?[..] {
+                [] => return refuse("`assert!` needs a condition"),
+                [condition] => {
+                    let text = format!("assertion failed: {}", source_text(&call.tokens));
+                    self.assert(span, condition, &[Part::Text(text)])
+                }
+                [condition, rest @ ..] => self.assert(span, condition, &message("", rest)?),
+            },
+            "assert_eq" | "assert_ne" => match &arguments()?[..] {
+                [left, right, rest @ ..] => {
+                    self.assert_comparison(span, name == "assert_eq", [left, right], rest)?
+                }
+                _ => return refuse("this assertion needs two values"),
+            },
+            "debug_assert" | "debug_assert_eq" | "debug_assert_ne" => {
+                Translated::new(span, quote!(), quote!(Tuple(&[])))
+            }
+            "panic" => match &arguments()?[..] {
+                [] => self.panic(span, &message("explicit panic", &[])?),
+                rest => self.panic(span, &message("", rest)?),
+            },
+            "unreachable" => {
+                let prefix = "internal error: entered unreachable code";
+                self.panic(span, &message(prefix, &arguments()?)?)
+            }
+            "unimplemented" => self.panic(span, &message("not implemented", &arguments()?)?),
+            "todo" => self.panic(span, &message("not yet implemented", &arguments()?)?),
+            "matches" => {
+                let choice = call.parse_body_with(|input: ParseStream<'_>| matches(input, span))?;
+                self.expr(&choice)
+            }
+            "cfg" | "line" | "column" | "include_bytes" => self.constant_expr(call),
+            "vec" | "format" => return refuse(NO_HEAP),
+            "print" | "println" | "eprint" | "eprintln" | "dbg" => {
+                return refuse(
+                    "device code can't print: write the value to a slice, or show it with `assert!`",
+                );
+            }
+            _ => {
+                return refuse(
+                    "device code can't expand this macro: call a `#[device_fn]`, \
+                     or put the whole function inside the macro",
+                );
+            }
+        })
+    }
+
+    fn assert(&mut self, span: Span, condition: &Expr, message: &[Part]) -> Translated {
+        let Translated { probe, tree } = self.expr(condition);
+        let is_free = |part: &Part| match part {
+            Part::Text(_) => true,
+            Part::Value(value) => is_free(value),
+        };
+        if message.iter().all(is_free) {
+            let (values, text) = self.text(message);
+            let probe = quote_spanned!(span=> if #probe { #values });
+            return Translated::new(span, probe, quote!(Assert(&#tree, #text)));
+        }
+        let Translated { probe: a, tree: panic } = self.panic(span, message);
+        let pass = node(span, quote!(Tuple(&[])));
+        let kind = quote!(If(&#tree, &#pass, __ms::Some(&#panic)));
+        Translated::new(span, quote_spanned!(span=> if #probe {} else { #a }), kind)
+    }
+
+    fn assert_comparison(
+        &mut self,
+        span: Span,
+        equal: bool,
+        [left, right]: [&Expr; 2],
+        rest: &[Expr],
+    ) -> syn::Result<Translated> {
+        let op = if equal { quote_spanned!(span=> ==) } else { quote_spanned!(span=> !=) };
+        let [a, b] = ["__left", "__right"].map(|name| Ident::new(name, locate(span)));
+        let Translated { probe: values, tree: pair } =
+            self.expr(&parse_quote_spanned!(span=> (&(#left), &(#right))));
+        let mark = self.scope.enter();
+        let Translated { probe: names, tree: pattern } = self.irrefutable(&parse_quote!((#a, #b)));
+
+        let mut parts = message(&format!("assertion `left {op} right` failed"), rest)?;
+        for (text, name) in [(" (left: ", &a), (", right: ", &b)] {
+            parts.extend([Part::Text(text.into()), Part::Value(parse_quote!(#name))]);
+        }
+        parts.push(Part::Text(")".into()));
+        let Translated { probe, tree } = self.assert(span, &parse_quote!(*#a #op *#b), &parts);
+        self.scope.leave(mark);
+
+        let statement = quote!(__ms::Statement::Let(#pattern, #pair, __ms::None));
+        let kind = quote!(Block(&[#statement], __ms::Some(&#tree)));
+        Ok(Translated::new(span, quote!({ let #names = #values; #probe }), kind))
+    }
+
+    fn panic(&mut self, span: Span, message: &[Part]) -> Translated {
+        let (values, text) = self.text(message);
+        Translated::new(span, quote!(__ms::leave({ #values })), quote!(Panic(#text)))
+    }
+
+    /// Statements that probe a message's values, and the message's tree.
+    fn text(&mut self, message: &[Part]) -> (TokenStream, TokenStream) {
+        let (probes, trees) = Translated::unzip(message.iter().map(|part| match part {
+            Part::Text(text) => {
+                Translated { probe: quote!(), tree: quote!(__ms::Text::Plain(#text)) }
+            }
+            Part::Value(value) => {
+                let Translated { probe, tree } = self.expr(value);
+                Translated {
+                    probe: quote!(let _ = #probe;),
+                    tree: quote!(__ms::Text::Value(#tree)),
+                }
+            }
+        }));
+        (quote!(#(#probes)*), quote!(&[#(#trees),*]))
+    }
+}
+
+/// Whether an expression has no effect and can't fail.
+fn is_free(expr: &Expr) -> bool {
+    match expr {
+        Expr::Path(_) | Expr::Lit(_) => true,
+        Expr::Field(field) => is_free(&field.base),
+        _ => false,
+    }
+}
+
+/// A macro's only argument, on one line.
+fn source_text(tokens: &TokenStream) -> String {
+    let text = tokens.to_string();
+    text.trim_end_matches(',').split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The `match` that a `matches!` stands for.
+fn matches(input: ParseStream<'_>, span: Span) -> syn::Result<Expr> {
+    let value: Expr = input.parse()?;
+    input.parse::<Token![,]>()?;
+    let pattern = Pat::parse_multi_with_leading_vert(input)?;
+    let token = input.parse::<Option<Token![if]>>()?;
+    let guard = token.map(|_| input.parse::<Expr>()).transpose()?;
+    input.parse::<Option<Token![,]>>()?;
+    Ok(parse_quote_spanned!(span=> match (#value) { #pattern #token #guard => true, _ => false }))
+}
+
+/// Splits a format string and its arguments into parts, after `prefix`.
+fn message(prefix: &str, arguments: &[Expr]) -> syn::Result<Vec<Part>> {
+    let Some((format, arguments)) = arguments.split_first() else {
+        return Ok(vec![Part::Text(prefix.into())]);
+    };
+    let Some(Lit::Str(format)) = literal(format) else {
+        return Err(Error::new_spanned(format, "in device code, a message is a string literal"));
+    };
+    let malformed = || Error::new(format.span(), "this format string doesn't fit its arguments");
+    let mut text = if prefix.is_empty() { String::new() } else { format!("{prefix}: ") };
+    let (mut parts, mut positions, source) = (Vec::new(), 0.., format.value());
+    let mut chars = source.chars().peekable();
+    while let Some(c) = chars.next() {
+        if c != '{' && c != '}' || chars.next_if_eq(&c).is_some() {
+            text.push(c);
+            continue;
+        }
+        let inside: String = chars.by_ref().take_while(|&c| c != '}').collect();
+        let name = inside.split(':').next().unwrap_or_default().trim();
+        let position = if name.is_empty() { positions.next() } else { name.parse().ok() };
+        let value = match position {
+            Some(position) => split_name(arguments.get(position).ok_or_else(malformed)?).1.clone(),
+            None => {
+                let name = syn::parse_str::<Ident>(name).map_err(|_| malformed())?;
+                let name = format_ident!("{name}", span = format.span());
+                let given = arguments.iter().map(split_name).find(|(n, _)| *n == Some(&name));
+                given.map_or_else(|| parse_quote!(#name), |(_, value)| value.clone())
+            }
+        };
+        match literal(&value) {
+            Some(Lit::Str(value)) => text.push_str(&value.value()),
+            _ => parts.extend([Part::Text(std::mem::take(&mut text)), Part::Value(value.into())]),
+        }
+    }
+    parts.push(Part::Text(text));
+    Ok(parts)
+}
+
+/// Splits a format argument such as `name = value`.
+fn split_name(argument: &Expr) -> (Option<&Ident>, &Expr) {
+    match argument {
+        Expr::Assign(assign) if let Expr::Path(name) = &*assign.left => {
+            (name.path.get_ident(), &assign.right)
+        }
+        _ => (None, argument),
+    }
+}
+
+fn literal(expr: &Expr) -> Option<&Lit> {
+    match expr {
+        Expr::Group(inner) => literal(&inner.expr),
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        _ => None,
+    }
+}

@@ -1,0 +1,229 @@
+//! Translates a function's body into a probe and a syntax tree.
+
+mod call;
+mod control;
+mod expr;
+mod macros;
+mod pattern;
+mod scope;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::visit::Visit;
+use syn::{Attribute, Block, Error, FnArg, Item, Member, Pat, Signature, Stmt, Type, parse_quote};
+
+use crate::{support, twin};
+use scope::Scope;
+
+/// Where a function is, which decides how it could name itself.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    Kernel,
+    Module,
+    Inherent,
+    Trait,
+}
+
+/// One piece of source, translated.
+struct Translated {
+    /// Rust of the same type. An expression is safe to use as any operand.
+    probe: TokenStream,
+    /// An expression that builds the syntax tree.
+    tree: TokenStream,
+}
+
+/// The state of one function's translation.
+struct Body {
+    name: Ident,
+    owner: Owner,
+    output: Type,
+    scope: Scope,
+    slots: Vec<Ident>,
+    /// An expression for each `Fact`.
+    facts: Vec<TokenStream>,
+    /// The twins that the probe calls.
+    twins: BTreeSet<Ident>,
+    /// The items of each enclosing block but the outermost.
+    items: Vec<TokenStream>,
+    errors: Vec<Error>,
+}
+
+/// An expression for the function's `Instance`, or for the errors that rule one out.
+pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> TokenStream {
+    let support = support();
+    let mut body = Body {
+        name: signature.ident.clone(),
+        owner,
+        output: twin::output(signature),
+        scope: Scope::default(),
+        slots: Vec::new(),
+        facts: Vec::new(),
+        twins: BTreeSet::from([format_ident!("__ms_call")]),
+        items: Vec::new(),
+        errors: Vec::new(),
+    };
+    body.check_signature(signature);
+    body.visit_block(block);
+
+    let (declarations, params): (Vec<_>, Vec<_>) =
+        signature.inputs.iter().map(|input| body.parameter(input)).unzip();
+    // The outermost items are declared once, where both the probe and the facts can see them.
+    let (items, stmts): (Vec<_>, Vec<_>) =
+        block.stmts.iter().cloned().partition(|stmt| matches!(stmt, Stmt::Item(_)));
+    let Translated { probe, tree } = body.function_body(&Block { stmts, ..*block });
+
+    if !body.errors.is_empty() {
+        let errors = body.errors.into_iter().map(Error::into_compile_error);
+        return quote!({ #(#errors)* #support::any() });
+    }
+    let receiver = match signature.receiver().map(|receiver| &*receiver.ty) {
+        Some(Type::Reference(reference)) if reference.mutability.is_some() => quote!(Mutable),
+        Some(Type::Reference(_)) => quote!(Shared),
+        _ => quote!(Value),
+    };
+    let Body { name, output, scope, slots, facts, twins, .. } = body;
+    let (name, locals) = (name.unraw().to_string(), scope.locals());
+    let file = quote_spanned!(block.span()=> ::core::file!());
+    quote!({
+        use #support::{self as __ms, methods::*};
+        #(#items)*
+
+        // No type has these methods, but rustc explains a missing twin with the bound's message.
+        trait __Missing { #(fn #twins(&self) {})* }
+        impl<T: ?Sized + __ms::DeviceFn> __Missing for T {}
+
+        #(let #slots = __ms::Slot::NEW;)*
+        if false {
+            __ms::never();
+            #(#declarations)*
+            let _: #output = #probe;
+        }
+        static __FUNCTION: __ms::Function = __ms::Function {
+            name: #name,
+            file: #file,
+            receiver: __ms::Receiver::#receiver,
+            params: &[#(#params),*],
+            locals: #locals,
+            body: #tree,
+        };
+        __ms::Instance { function: &__FUNCTION, facts: __ms::Vec::from([#(#facts),*]) }
+    })
+}
+
+/// An expression for a `Member`.
+pub(crate) fn member(member: &Member) -> TokenStream {
+    match member {
+        Member::Named(name) => {
+            let name = name.unraw().to_string();
+            quote!(__ms::Member::Name(#name))
+        }
+        Member::Unnamed(index) => {
+            let index = index.index as usize;
+            quote!(__ms::Member::Index(#index))
+        }
+    }
+}
+
+/// An expression for an `Expr` at `span`, given one of `Kind`'s variants.
+fn node(span: Span, kind: TokenStream) -> TokenStream {
+    let line = quote_spanned!(span=> ::core::line!());
+    quote!(__ms::Expr { line: #line, kind: __ms::Kind::#kind })
+}
+
+/// An expression for an `Option`.
+fn optional(value: Option<TokenStream>) -> TokenStream {
+    value.map_or_else(|| quote!(__ms::None), |value| quote!(__ms::Some(#value)))
+}
+
+/// Whether a name starts as those of types, variants and constants do.
+fn is_capitalised(name: &Ident) -> bool {
+    name.unraw().to_string().trim_start_matches('_').starts_with(char::is_uppercase)
+}
+
+impl Translated {
+    fn new(span: Span, probe: TokenStream, kind: TokenStream) -> Self {
+        Self { probe: quote_spanned!(span=> (#probe)), tree: node(span, kind) }
+    }
+
+    /// Splits a part that the source may leave out, with its tree behind a reference.
+    fn split(part: Option<Self>) -> (Option<TokenStream>, TokenStream) {
+        let (probe, tree) = part.map(|Self { probe, tree }| (probe, quote!(&#tree))).unzip();
+        (probe, optional(tree))
+    }
+
+    fn unzip(parts: impl IntoIterator<Item = Self>) -> (Vec<TokenStream>, Vec<TokenStream>) {
+        parts.into_iter().map(|Self { probe, tree }| (probe, tree)).unzip()
+    }
+}
+
+impl Body {
+    /// A new slot, and the index of the fact that its method `read` gives.
+    fn slot(&mut self, span: Span, read: &str) -> (Ident, usize) {
+        let slot = format_ident!("__slot{}", self.slots.len(), span = Span::mixed_site());
+        self.slots.push(slot.clone());
+        let (located, read) = (Ident::new(&slot.to_string(), locate(span)), Ident::new(read, span));
+        (located.clone(), self.fact(quote_spanned!(span=> #located.#read())))
+    }
+
+    fn fact(&mut self, fact: TokenStream) -> usize {
+        self.facts.push(fact);
+        self.facts.len() - 1
+    }
+
+    /// The index of a fact that holds the value of a constant expression.
+    fn constant(&mut self, value: &impl ToTokens) -> usize {
+        let fact = quote_spanned!(value.span()=> __ms::constant(&#value));
+        let fact = self.items.iter().rfold(fact, |inner, items| quote!({ #items #inner }));
+        self.fact(fact)
+    }
+
+    /// Records an error, and gives something to carry on with.
+    fn refuse(&mut self, source: impl ToTokens, message: impl Display) -> Translated {
+        self.errors.push(Error::new_spanned(source, message));
+        Translated { probe: TokenStream::new(), tree: TokenStream::new() }
+    }
+
+    fn check_signature(&mut self, signature: &Signature) {
+        if let Some(token) = signature.asyncness {
+            self.refuse(token, "device code can't be `async`: await the launch on the host");
+        }
+        if let Some(token) = signature.unsafety {
+            self.refuse(token, "device code can't be `unsafe`: remove the keyword");
+        }
+    }
+
+    /// A parameter's declaration in the probe, and its pattern in the tree.
+    fn parameter(&mut self, input: &FnArg) -> (TokenStream, TokenStream) {
+        let (pattern, ty): (Pat, _) = match input {
+            FnArg::Typed(typed) => ((*typed.pat).clone(), &typed.ty),
+            FnArg::Receiver(receiver) => {
+                let mutability = receiver.mutability.filter(|_| receiver.reference.is_none());
+                let name = scope::self_name();
+                (parse_quote!(#mutability #name), &receiver.ty)
+            }
+        };
+        let Translated { probe, tree } = self.irrefutable(&pattern);
+        (quote!(let #probe: #ty = __ms::any();), pattern::typed(tree, ty))
+    }
+}
+
+/// A span with the hygiene of the macro's own variables, whose errors point at `span`.
+fn locate(span: Span) -> Span {
+    Span::mixed_site().located_at(span)
+}
+
+/// Finds `#[cfg]`s, which the tree would not follow.
+impl Visit<'_> for Body {
+    fn visit_attribute(&mut self, attribute: &Attribute) {
+        if attribute.path().is_ident("cfg") {
+            self.refuse(attribute, "device code can't have `#[cfg]` inside it: use `if cfg!(..)`");
+        }
+    }
+
+    fn visit_item(&mut self, _: &Item) {}
+}

@@ -1,0 +1,159 @@
+//! `#[device_fn]`: keeps an item as it is, and gives each function in it a twin.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::{
+    Attribute, Block, Error, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, Signature, TraitItem,
+    Visibility, parse_quote,
+};
+
+use crate::body::{self, Owner};
+use crate::{kernel_lints, no_lints, support, twin};
+
+/// The standard traits that kernels reach through syntax, and the one method of each.
+const OPERATORS: [(&str, &str); 24] = [
+    ("Add", "add"),
+    ("Sub", "sub"),
+    ("Mul", "mul"),
+    ("Div", "div"),
+    ("Rem", "rem"),
+    ("BitAnd", "bitand"),
+    ("BitOr", "bitor"),
+    ("BitXor", "bitxor"),
+    ("Shl", "shl"),
+    ("Shr", "shr"),
+    ("AddAssign", "add_assign"),
+    ("SubAssign", "sub_assign"),
+    ("MulAssign", "mul_assign"),
+    ("DivAssign", "div_assign"),
+    ("RemAssign", "rem_assign"),
+    ("BitAndAssign", "bitand_assign"),
+    ("BitOrAssign", "bitor_assign"),
+    ("BitXorAssign", "bitxor_assign"),
+    ("ShlAssign", "shl_assign"),
+    ("ShrAssign", "shr_assign"),
+    ("Neg", "neg"),
+    ("Not", "not"),
+    ("PartialEq", "eq"),
+    ("From", "from"),
+];
+
+pub(crate) fn expand(item: Item) -> TokenStream {
+    match item {
+        Item::Fn(function) => expand_fn(function),
+        Item::Impl(block) => expand_impl(block),
+        Item::Trait(definition) => expand_trait(definition),
+        other => {
+            let message = "`#[device_fn]` belongs on a function, an `impl` block or a trait";
+            let error = Error::new(proc_macro2::Span::call_site(), message).into_compile_error();
+            quote!(#error #other)
+        }
+    }
+}
+
+fn expand_fn(mut function: ItemFn) -> TokenStream {
+    let ItemFn { vis, sig, block, .. } = &function;
+    // A macro isn't told where its item is, so a function that is in an `impl` must show it.
+    let associated =
+        sig.receiver().is_some() || sig.ident == "new" || mentions_self(quote!(#sig #block));
+    let twin = if associated {
+        method(&[], vis, sig, Some(block), Owner::Inherent)
+    } else {
+        let sig = twin::name_impl_traits(sig);
+        twin::free(vis, &sig, &callee(&sig, block, Owner::Module))
+    };
+    function.attrs.insert(0, kernel_lints());
+    quote!(#function #twin)
+}
+
+fn expand_impl(mut block: ItemImpl) -> TokenStream {
+    block.attrs.insert(0, kernel_lints());
+    for item in &mut block.items {
+        if let ImplItem::Fn(function) = item {
+            function.attrs.retain(|attr| !is_device_fn(attr));
+        }
+    }
+    let functions = block.items.iter().filter_map(|item| match item {
+        ImplItem::Fn(function) => Some(function),
+        _ => None,
+    });
+    let implemented = block.trait_.as_ref().and_then(|(_, path, _)| path.segments.last());
+    if let Some(segment) = implemented {
+        if segment.ident == "Default" {
+            // A default is worked out on the host, as a constant is.
+            return block.into_token_stream();
+        }
+        if let Some((_, name)) = OPERATORS.iter().find(|(name, _)| segment.ident == name) {
+            let (support, no_lints, ty) = (support(), no_lints(), &block.self_ty);
+            let (generics, _, bounds) = block.generics.split_for_impl();
+            let callees = functions
+                .filter(|function| function.sig.ident == name)
+                .map(|function| callee(&function.sig, &function.block, Owner::Trait));
+            return quote! {
+                #block
+                #(
+                    #no_lints
+                    impl #generics #support::operators::#segment for #ty #bounds {
+                        fn __ms_callee() -> #support::Callee { #callees }
+                    }
+                )*
+            };
+        }
+    }
+    let owner = if implemented.is_some() { Owner::Trait } else { Owner::Inherent };
+    let twins: Vec<_> =
+        functions.map(|f| method(&f.attrs, &f.vis, &f.sig, Some(&f.block), owner)).collect();
+    block.items.extend(twins.into_iter().map(ImplItem::Verbatim));
+    block.into_token_stream()
+}
+
+fn expand_trait(mut definition: ItemTrait) -> TokenStream {
+    definition.attrs.insert(0, kernel_lints());
+    let mut twins = Vec::new();
+    for item in &mut definition.items {
+        if let TraitItem::Fn(function) = item {
+            function.attrs.retain(|attr| !is_device_fn(attr));
+            // With this bound, the twin doesn't stop the host from using `dyn Trait`.
+            let mut sig = function.sig.clone();
+            sig.generics.make_where_clause().predicates.push(parse_quote!(Self: Sized));
+            let body = function.default.as_ref();
+            twins.push(method(&function.attrs, &Visibility::Inherited, &sig, body, Owner::Trait));
+        }
+    }
+    definition.items.extend(twins.into_iter().map(TraitItem::Verbatim));
+    definition.into_token_stream()
+}
+
+/// The twin of a function in an `impl` block or trait.
+fn method(
+    attrs: &[Attribute],
+    vis: &Visibility,
+    sig: &Signature,
+    block: Option<&Block>,
+    owner: Owner,
+) -> TokenStream {
+    let (sig, no_lints) = (twin::name_impl_traits(sig), no_lints());
+    let conditions = attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
+    let body = block.map_or_else(|| quote!(;), |block| twin::body(&callee(&sig, block, owner)));
+    let twin = twin::signature(&sig, twin::name(&sig.ident));
+    quote!(#(#conditions)* #[doc(hidden)] #no_lints #vis #twin #body)
+}
+
+fn callee(sig: &Signature, block: &Block, owner: Owner) -> TokenStream {
+    let (support, instance) = (support(), body::describe(sig, block, owner));
+    quote!(#support::Callee::Function(#instance))
+}
+
+fn is_device_fn(attr: &Attribute) -> bool {
+    attr.path().segments.last().is_some_and(|segment| segment.ident == "device_fn")
+}
+
+/// Whether `Self` appears, other than after an `impl` or `trait` that would give it a meaning.
+fn mentions_self(tokens: TokenStream) -> bool {
+    let is = |token: &TokenTree, word| matches!(token, TokenTree::Ident(ident) if ident == word);
+    let mut before_items = tokens.into_iter().take_while(|t| !is(t, "impl") && !is(t, "trait"));
+    before_items.any(|token| match &token {
+        TokenTree::Group(group) => mentions_self(group.stream()),
+        _ => is(&token, "Self"),
+    })
+}

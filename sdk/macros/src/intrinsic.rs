@@ -1,0 +1,29 @@
+//! `#[intrinsic("name")]` and `#[intrinsic("name", Type)]`.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::parse::{Parse, ParseStream};
+use syn::{ItemFn, LitStr, Token, Type};
+
+use crate::{support, twin};
+
+/// The compiler's name for an operation, and a type that it needs to know.
+pub(crate) struct Arguments(LitStr, Option<Type>);
+
+impl Parse for Arguments {
+    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
+        let name = input.parse()?;
+        let ty = input.parse::<Option<Token![,]>>()?.map(|_| input.parse()).transpose()?;
+        Ok(Self(name, ty))
+    }
+}
+
+pub(crate) fn expand(Arguments(name, ty): &Arguments, function: &ItemFn) -> TokenStream {
+    let support = support();
+    let callee = match ty {
+        Some(ty) => quote!(#support::builtin_for::<#ty>(#name)),
+        None => quote!(#support::builtin(#name)),
+    };
+    let twin = twin::free(&function.vis, &function.sig, &callee);
+    quote!(#function #twin)
+}

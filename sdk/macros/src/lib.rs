@@ -1,0 +1,74 @@
+//! Millstream's macros. Use them through the `millstream` crate, which documents them.
+//!
+//! rustc is the only type checker. A function's body is emitted three times:
+//!
+//! 1. As it was written, so that rustc checks its borrows and lints it.
+//! 2. As a *probe*: unreachable code in which each literal, cast, operator and call is tied to a
+//!    zero-sized *slot*. rustc infers the slots' types, and checks no borrows in unreachable code.
+//! 3. As a `static` syntax tree, with a list of *facts* that are read from the slots.
+//!
+//! A call in a probe goes to the callee's *twin*, whose return type holds the type of a closure that
+//! describes the callee. The twin of a method `m` is the method `__ms_m`. That of a free function is
+//! a member of an empty enum with the function's name, so every `use` of the one imports the other.
+
+mod body;
+mod derive;
+mod device_fn;
+mod intrinsic;
+mod kernel;
+mod twin;
+
+use proc_macro::TokenStream;
+use syn::parse::Nothing;
+use syn::parse_macro_input;
+
+/// Makes a function a kernel.
+#[proc_macro_attribute]
+pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as Nothing);
+    kernel::expand(parse_macro_input!(item)).into()
+}
+
+/// Lets kernels call a function, or the functions of an `impl` block or trait.
+#[proc_macro_attribute]
+pub fn device_fn(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as Nothing);
+    device_fn::expand(parse_macro_input!(item)).into()
+}
+
+/// Lets a struct or enum be a kernel's argument, or a constant that a kernel uses.
+#[proc_macro_derive(DeviceValue)]
+pub fn derive_device_value(item: TokenStream) -> TokenStream {
+    derive::expand(&parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Gives one of Millstream's own functions a twin that names an operation of the compiler.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn intrinsic(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    intrinsic::expand(&parse_macro_input!(arguments), &parse_macro_input!(item)).into()
+}
+
+/// The path of the module that expansions refer to.
+fn support() -> proc_macro2::TokenStream {
+    quote::quote!(::millstream::__private::expansion)
+}
+
+/// Silences every lint on code that the user didn't write.
+fn no_lints() -> proc_macro2::TokenStream {
+    quote::quote! {
+        #[allow(
+            warnings, unused, deprecated, nonstandard_style, unreachable_pub, unused_qualifications,
+            missing_debug_implementations, missing_copy_implementations, trivial_casts,
+            trivial_numeric_casts, overflowing_literals, non_local_definitions, clippy::all,
+            clippy::pedantic, clippy::nursery, clippy::restriction
+        )]
+    }
+}
+
+/// Silences the lints whose advice a kernel can't take, on code that the user did write.
+fn kernel_lints() -> syn::Attribute {
+    syn::parse_quote! {
+        #[allow(unstable_name_collisions, clippy::needless_range_loop, clippy::manual_memcpy)]
+    }
+}

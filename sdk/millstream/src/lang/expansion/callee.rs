@@ -1,0 +1,61 @@
+//! How a call's type carries a description of its target.
+
+use std::marker::PhantomData;
+
+use millstream_ir::syntax::Callee;
+
+use crate::DeviceValue;
+
+/// What a twin returns: the real function's result `R`, and the type `D` that describes it.
+pub struct Called<R, D>(PhantomData<fn() -> (R, D)>);
+
+impl<R, D: Describe> Called<R, D> {
+    pub fn new(_: D) -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// A type that stands for one monomorphisation of a function.
+pub trait Describe {
+    /// Whether the function was taken for a standard one by its name alone.
+    const ASSUMED: bool = false;
+
+    fn describe() -> Callee;
+}
+
+/// A closure has all the generic parameters of its function, `Self` included, without naming them.
+impl<F: Fn() -> Callee + Copy> Describe for F {
+    fn describe() -> Callee {
+        call_by_type::<F, _>()
+    }
+}
+
+/// Calls a closure that captures nothing, given only its type.
+pub(super) fn call_by_type<F: Fn() -> R + Copy, R>() -> R {
+    const { assert!(size_of::<F>() == 0) };
+    // SAFETY: `F` has no bytes that could be wrong, and no destructor. The macros make every such
+    // closure, and theirs capture nothing, so there is no token inside it to forge.
+    let closure: F = unsafe { std::mem::zeroed() };
+    closure()
+}
+
+/// An operation of the compiler, named as `family::name` or `name`.
+pub fn builtin(path: &'static str) -> Callee {
+    let (family, name) = path.split_once("::").unwrap_or(("", path));
+    Callee::Builtin(family, name, None)
+}
+
+/// An operation of the compiler that has to be told a type.
+pub fn builtin_for<T: DeviceValue>(path: &'static str) -> Callee {
+    let (family, name) = path.split_once("::").unwrap_or(("", path));
+    Callee::Builtin(family, name, Some(T::__type()))
+}
+
+/// Nothing implements this. It is the bound that rustc reports when a twin is missing.
+#[diagnostic::on_unimplemented(
+    message = "device code can't call this function",
+    label = "not a `#[device_fn]`",
+    note = "if the function is yours, put `#[device_fn]` on it, or on its `impl` block and trait",
+    note = "if it isn't, call it on the host and pass the result in, or write it as a `#[device_fn]`"
+)]
+pub trait DeviceFn {}

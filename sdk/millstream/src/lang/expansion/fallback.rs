@@ -1,0 +1,40 @@
+//! What a probe calls for a free function that has no twin.
+
+#![allow(non_camel_case_types, reason = "each is named as its function is")]
+
+use millstream_ir::syntax::Callee;
+
+use super::{Called, Describe, builtin};
+
+/// Has no twin, so calling it is an error.
+pub enum HostFunction {}
+
+/// A function of the standard library, or else a host function with its name.
+struct Assumed<D>(D);
+
+impl<D: Describe> Describe for Assumed<D> {
+    const ASSUMED: bool = true;
+
+    fn describe() -> Callee {
+        D::describe()
+    }
+}
+
+macro_rules! standard {
+    ($($name:ident($a:ty, $b:ty) -> $output:ty = $builtin:literal;)*) => {$(
+        pub enum $name {}
+
+        impl $name {
+            pub fn __ms_call<T>(_: $a, _: $b) -> Called<$output, impl Describe> {
+                Called::new(Assumed(|| builtin($builtin)))
+            }
+        }
+    )*};
+}
+
+standard! {
+    swap(&mut T, &mut T) -> () = "swap";
+    replace(&mut T, T) -> T = "replace";
+    min(T, T) -> T = "number::min";
+    max(T, T) -> T = "number::max";
+}

@@ -1,0 +1,97 @@
+//! Finds the `#[device_fn]` implementation of an operator, if its operands have one.
+//!
+//! Each trait here shadows the standard one with its name. A slot has an inherent method that needs
+//! that trait, and rustc falls back on [`Unimplemented`] where it doesn't hold.
+
+#![allow(clippy::should_implement_trait, reason = "the macro names each method for its operator")]
+
+use std::{cmp, ops};
+
+use millstream_ir::syntax::{Callee, Fact};
+
+use super::slot::{Operands, Slot};
+use super::{Primitive, builtin, builtin_for};
+
+/// A number, or a reference to one. These have every shadow trait, so that operands whose types
+/// rustc has yet to settle can take the inherent method.
+pub trait Operand {}
+
+impl<T: Primitive> Operand for &T {}
+
+macro_rules! operators {
+    ($($module:ident::$name:ident $(<$right:ident>)? $method:ident)*) => {
+        /// The fact for an operator that has no `#[device_fn]` implementation.
+        pub trait Unimplemented: Sized {
+            /// `<` and the like, which users can't implement.
+            fn order(self) -> Fact {
+                Fact::Nothing
+            }
+
+            $(fn $method(self) -> Fact {
+                Fact::Nothing
+            })*
+        }
+
+        $(
+            pub trait $name $(<$right = Self>)?: $module::$name $(<$right>)? {
+                fn __ms_callee() -> Callee;
+            }
+
+            impl<L: Operand + $module::$name $(<$right>, $right: Operand)?> $name $(<$right>)? for L {
+                fn __ms_callee() -> Callee {
+                    builtin(stringify!($method))
+                }
+            }
+
+            #[allow(unused_parens, reason = "they are the unit type for a unary operator")]
+            impl<L: $name $(<$right>, $right)?> Slot<Operands<L, ($($right)?)>> {
+                pub fn $method(self) -> Fact {
+                    Fact::Callee(<L as $name $(<$right>)?>::__ms_callee)
+                }
+            }
+        )*
+    };
+}
+
+operators! {
+    ops::Add<R> add
+    ops::Sub<R> sub
+    ops::Mul<R> mul
+    ops::Div<R> div
+    ops::Rem<R> rem
+    ops::BitAnd<R> bitand
+    ops::BitOr<R> bitor
+    ops::BitXor<R> bitxor
+    ops::Shl<R> shl
+    ops::Shr<R> shr
+    ops::AddAssign<R> add_assign
+    ops::SubAssign<R> sub_assign
+    ops::MulAssign<R> mul_assign
+    ops::DivAssign<R> div_assign
+    ops::RemAssign<R> rem_assign
+    ops::BitAndAssign<R> bitand_assign
+    ops::BitOrAssign<R> bitor_assign
+    ops::BitXorAssign<R> bitxor_assign
+    ops::ShlAssign<R> shl_assign
+    ops::ShrAssign<R> shr_assign
+    ops::Neg neg
+    ops::Not not
+    cmp::PartialEq<R> equal
+}
+
+impl<L: ?Sized, R: ?Sized> Unimplemented for Slot<Operands<L, R>> {}
+
+#[diagnostic::on_unimplemented(
+    message = "device code can't convert `{T}` to `{Self}`",
+    note = "if the `impl From` is yours, put `#[device_fn]` on it"
+)]
+pub trait From<T> {
+    fn __ms_callee() -> Callee;
+}
+
+#[diagnostic::do_not_recommend]
+impl<To: Primitive, T: Primitive> From<T> for To {
+    fn __ms_callee() -> Callee {
+        builtin_for::<To>("number::from")
+    }
+}

@@ -1,0 +1,106 @@
+//! The slots that a probe ties types to, and that facts are read from.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+
+use millstream_ir::syntax::Fact;
+
+use super::{Called, Describe, constant};
+use crate::DeviceValue;
+
+/// Holds a type that rustc infers from a probe.
+pub struct Slot<T>(PhantomData<fn(T) -> T>);
+
+impl<T> Clone for Slot<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Slot<T> {}
+
+/// The types on either side of an operator.
+pub struct Operands<L: ?Sized, R: ?Sized>(PhantomData<L>, PhantomData<R>);
+
+/// The length of an array.
+pub struct Length<const N: usize>;
+
+impl<T> Slot<T> {
+    pub const NEW: Self = Self(PhantomData);
+
+    pub fn tie(self, value: T) -> T {
+        value
+    }
+
+    pub fn called<R>(self, _: Called<R, T>) -> R {
+        any()
+    }
+
+    pub fn nothing(self) -> Fact {
+        Fact::Nothing
+    }
+
+    pub fn ty(self) -> Fact
+    where
+        T: DeviceValue,
+    {
+        Fact::Type(T::__type())
+    }
+
+    pub fn callee(self) -> Fact
+    where
+        T: Describe,
+    {
+        Fact::Callee(T::describe)
+    }
+
+    /// The callee, unless it was taken for a standard function and `Real` isn't one.
+    pub fn callee_or_host<Real>(self, _: Slot<Real>) -> Fact
+    where
+        T: Describe,
+    {
+        let is_host = T::ASSUMED && !type_name::<Real>().starts_with("core::");
+        if is_host { Fact::Nothing } else { self.callee() }
+    }
+}
+
+impl<L: ?Sized, R: ?Sized> Slot<Operands<L, R>> {
+    pub fn left<'a>(self, _: &L) -> &'a mut L {
+        any()
+    }
+
+    pub fn right<'a>(self, _: &R) -> &'a R {
+        any()
+    }
+}
+
+impl<T> Slot<Operands<T, ()>> {
+    pub fn operand(self, value: T) -> T {
+        value
+    }
+}
+
+impl<const N: usize> Slot<Length<N>> {
+    pub fn repeat<T>(self, array: [T; N]) -> [T; N] {
+        array
+    }
+
+    pub fn length(self) -> Fact {
+        constant(&N)
+    }
+}
+
+/// Makes what follows unreachable, so that rustc checks its types and not its borrows.
+pub fn never() -> ! {
+    unreachable!("a probe never runs")
+}
+
+/// A value of any type.
+pub fn any<T>() -> T {
+    never()
+}
+
+/// Stands for a `return` or a panic.
+pub fn leave<T>(_: T) -> ! {
+    never()
+}

@@ -1,0 +1,74 @@
+//! What kernels are written with: the attributes, the intrinsics and the traits of numbers.
+//!
+//! Each intrinsic is an ordinary function. On the host it does what it would in a launch of one
+//! thread, so a [`device_fn`] that uses one can still be called there.
+
+pub mod atomic;
+#[doc(hidden)]
+pub mod expansion;
+pub mod fast;
+mod float;
+mod geometry;
+mod number;
+mod sharing;
+mod value;
+pub mod warp;
+
+pub use float::Float;
+pub use geometry::{Dim3, block_dim, block_id, global_id, grid_dim, lane_id, local_id};
+/// A struct or enum needs this only to pass from the host to a kernel. See the
+/// [trait](trait@DeviceValue).
+pub use millstream_macros::DeviceValue;
+/// The item stays as it is, so the host can call it too. A kernel inlines every call.
+///
+/// ```
+/// use millstream::prelude::*;
+///
+/// #[derive(Clone, Copy)]
+/// struct Complex {
+///     re: f32,
+///     im: f32,
+/// }
+///
+/// #[device_fn]
+/// impl Complex {
+///     fn norm_squared(self) -> f32 {
+///         square(self.re) + square(self.im)
+///     }
+/// }
+///
+/// #[device_fn]
+/// fn square<T: Float>(x: T) -> T {
+///     x * x
+/// }
+///
+/// assert_eq!(Complex { re: 3.0, im: 4.0 }.norm_squared(), 25.0);
+/// ```
+///
+/// To implement a trait of your own, put the attribute on both the trait and each `impl`. Of the
+/// standard traits, it takes the arithmetic operators, `PartialEq` and `From`.
+///
+/// A free function also gets a hidden type of the same name, so it can't share its name with a
+/// module or crate that is in scope beside it.
+pub use millstream_macros::device_fn;
+/// Calling the function gives a [`Call`](crate::Call) for a stream to launch. Each `&[T]` parameter
+/// takes a `&Slice<T>`, each `&mut [T]` a `&mut Slice<T>`, and any other is a
+/// [`DeviceValue`](trait@DeviceValue). `#[out]` on a `&mut [T]` says that its earlier contents don't
+/// matter, so a failure that they carry is cleared and not passed on.
+///
+/// ```
+/// use millstream::prelude::*;
+///
+/// #[kernel]
+/// fn scale<T: Float>(by: T, x: &[T], #[out] y: &mut [T]) {
+///     let i = global_id().x;
+///     y[i] = by * x[i];
+/// }
+/// ```
+///
+/// The body is ordinary Rust and means what it does in a release build. It can call only
+/// [`device_fn`]s and intrinsics, and has no closures, recursion or heap.
+pub use millstream_macros::kernel;
+pub use number::{Integer, Number};
+pub use sharing::{Shared, barrier, shared};
+pub use value::DeviceValue;

@@ -1,0 +1,52 @@
+//! What a block's threads share.
+
+use std::ops::{Deref, DerefMut};
+
+use millstream_macros::intrinsic;
+
+use crate::Element;
+
+/// An array that all the threads of a block see, made by [`shared`].
+#[derive(Debug)]
+pub struct Shared<T, const N: usize>([T; N]);
+
+impl<T, const N: usize> Deref for Shared<T, N> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T, const N: usize> DerefMut for Shared<T, N> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+/// The block's own array of `N` elements, which are zeros when the block starts.
+///
+/// Each place that calls this has one array, so a call in a loop gives the same array every round,
+/// with what the last round left in it. A block has up to 48 KiB in all.
+///
+/// ```
+/// use millstream::prelude::*;
+///
+/// #[kernel]
+/// fn reverse_each_block(x: &mut [f32]) {
+///     let mut tile = shared::<f32, 256>();
+///     tile[local_id().x] = x[global_id().x];
+///     barrier();
+///     x[global_id().x] = tile[255 - local_id().x];
+/// }
+/// ```
+#[intrinsic("shared", [T; N])]
+pub fn shared<T: Element, const N: usize>() -> Shared<T, N> {
+    Shared([T::ZERO; N])
+}
+
+/// Waits for every thread of the block, and lets each see what the others have written.
+///
+/// A kernel in which some of a block's threads might miss a barrier fails to compile.
+#[intrinsic("barrier")]
+pub fn barrier() {}
