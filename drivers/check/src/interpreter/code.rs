@@ -1,11 +1,15 @@
 //! A kernel as a flat list of steps, so that a warp can stop at a barrier and go on later.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use millstream_driver::Address;
 use millstream_ir::{
-    Access, Counter, Geometry, Kernel, Op, Param, Region, SiteId, Stmt, Value, Variant, abi,
+    Access, Counter, Fast, Geometry, Kernel, Op, Param, Region, Scalar, SiteId, Stmt, Value,
+    ValueInfo, Variant, abi,
 };
+
+use super::formula::Formula;
 
 /// Copies, each to the first value from the second, that happen at once.
 pub(super) type Moves = Vec<(Value, Value)>;
@@ -50,6 +54,9 @@ pub(crate) struct Code {
     pub(crate) name: Arc<str>,
     pub(crate) variant: Variant,
     pub(super) kernel: Arc<Kernel>,
+    /// The kernel's values, then those of the formulas.
+    pub(super) values: Vec<ValueInfo>,
+    pub(super) formulas: HashMap<Fast, Formula>,
     pub(super) steps: Vec<Step>,
     /// For each step, the first at or after it where lanes can become active.
     pub(super) revivals: Vec<usize>,
@@ -71,16 +78,28 @@ impl Code {
             let revives = matches!(step, Step::Swap(_) | Step::Join(_));
             revivals[at] = if revives { at } else { revivals[at + 1] };
         }
+        let (mut values, mut formulas) = (kernel.values.clone(), HashMap::new());
+        for step in &steps {
+            if let Step::Let(_, Op::Fast(op, _)) = *step {
+                formulas.entry(op).or_insert_with(|| Formula::new(op, &mut values));
+            }
+        }
         Self {
             name: kernel.name.as_str().into(),
             variant,
             has_barrier: steps.iter().any(|step| matches!(step, Step::Barrier)),
             offsets: abi::offsets(&kernel.params),
             kernel,
+            values,
+            formulas,
             steps,
             revivals,
             lots,
         }
+    }
+
+    pub(super) fn ty(&self, value: Value) -> Scalar {
+        self.values[value.index()].ty
     }
 
     /// The address and the bytes of each range of device memory that a launch names.

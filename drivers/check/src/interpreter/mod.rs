@@ -1,6 +1,7 @@
 //! Runs a launch: block after block, and between barriers, warp after warp.
 
 mod code;
+mod formula;
 mod lanes;
 mod memory;
 mod races;

@@ -37,7 +37,7 @@ impl Warp {
     /// Gets ready for any number of runs of `code`.
     pub(super) fn prepare(&mut self, code: &Code) {
         self.values.clear();
-        self.values.extend(code.kernel.values.iter().map(|info| [info.constant.unwrap_or(0); 32]));
+        self.values.extend(code.values.iter().map(|info| [info.constant.unwrap_or(0); 32]));
         self.lots.clear();
         self.lots.resize(code.lots, 0);
     }
@@ -59,7 +59,7 @@ impl Warp {
             self.next += 1;
             match *step {
                 Step::Let(value, op) => {
-                    let ty = block.code.kernel.ty(value);
+                    let ty = block.code.ty(value);
                     self.values[value.index()] = self.evaluate(op, ty, block, store)?;
                 }
                 Step::Store(at, value) => {
@@ -126,7 +126,7 @@ impl Warp {
 
     /// Sets each active lane's count, and gives the lanes whose count has run out.
     fn count(&mut self, counter: Counter, advance: bool, block: &Block<'_>) -> Result<u32, Cause> {
-        let ty = block.code.kernel.ty(counter.value);
+        let ty = block.code.ty(counter.value);
         let mut over = 0;
         for lane in each(self.active) {
             let number = |value| ty.to_int(self.get(value)[lane]);
@@ -159,7 +159,7 @@ impl Warp {
         store: &mut Store,
     ) -> Result<Lanes, Cause> {
         let Block { code, words, .. } = block;
-        let typed = |value| (code.kernel.ty(value), self.get(value));
+        let typed = |value| (code.ty(value), self.get(value));
         Ok(match op {
             Op::Param(n) => [words[code.offsets[n as usize]] & ty.mask(); 32],
             Op::Len(n) => [words[code.offsets[n as usize] + 1]; 32],
@@ -190,7 +190,14 @@ impl Warp {
                 self.map(|lane| eval::cast(from, ty, a[lane]))
             }
             Op::Bitcast(a) => *self.get(a),
-            Op::Fast(op, a) => self.map(|lane| fast(op, self.get(a)[lane])),
+            Op::Fast(op, a) => {
+                let formula = &code.formulas[&op];
+                self.values[formula.input.index()] = *self.get(a);
+                for &(value, op) in &formula.lets {
+                    self.values[value.index()] = self.evaluate(op, code.ty(value), block, store)?;
+                }
+                *self.get(formula.output)
+            }
             Op::Load(at) => self.access(at, Use::Read, block, store, |_, _| None)?,
             Op::Atomic(op, at, a) => {
                 let a = *self.get(a);
@@ -228,20 +235,4 @@ impl Warp {
         }
         Ok(found)
     }
-}
-
-fn fast(op: millstream_ir::Fast, bits: u64) -> u64 {
-    use millstream_ir::Fast;
-    let x = f32::from_bits(bits as u32);
-    let y = match op {
-        Fast::Exp2 => x.exp2(),
-        Fast::Log2 => x.log2(),
-        Fast::Sin => x.sin(),
-        Fast::Cos => x.cos(),
-        Fast::Tanh => x.tanh(),
-        Fast::Sqrt => x.sqrt(),
-        Fast::Rsqrt => x.sqrt().recip(),
-        Fast::Recip => x.recip(),
-    };
-    y.to_bits().into()
 }

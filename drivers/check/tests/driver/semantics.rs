@@ -1,7 +1,9 @@
 //! What kernels compute, against plain Rust.
 
 use millstream_driver::Cause;
-use millstream_ir::{Axis, Fault, Geometry, Id, Op, Reduce, Scalar, Space, Variant};
+use millstream_ir::{
+    Axis, Builder, Fast, Fault, Geometry, Id, Op, Reduce, Scalar, Space, Variant, math,
+};
 
 use crate::rig::{complaint, grid, kernel, line, run};
 
@@ -105,4 +107,23 @@ fn an_unchecked_step_of_zero_is_reported_and_does_not_hang() {
     b.store(out, id, count, site);
     b.end_loop();
     assert!(complaint(run(b.finish(), grid(1), [1; 3])).ends_with("a loop whose step is 0"));
+}
+
+#[test]
+fn each_fast_function_gives_the_bits_of_its_formula() {
+    use Fast::{Cos, Exp2, Log2, Recip, Rsqrt, Sin, Sqrt, Tanh};
+    for op in [Exp2, Log2, Sin, Cos, Tanh, Sqrt, Rsqrt, Recip] {
+        let apply = |function: &dyn Fn(&mut Builder, _) -> _| {
+            let (mut b, out) = kernel();
+            let (site, id) = (line(&mut b, 1), b.id(Id::Global, Axis::X));
+            let x = b.cast(id, Scalar::F32);
+            let y = function(&mut b, x);
+            let bits = b.bitcast(y, Scalar::U32);
+            let bits = b.cast(bits, Scalar::U64);
+            b.store(out, id, bits, site);
+            run(b.finish(), grid(128), [1; 3]).unwrap()
+        };
+        let native = apply(&|b, x| b.op(Op::Fast(op, x), Scalar::F32));
+        assert_eq!(native, apply(&|b, x| math::fast(b, op, x)), "{op:?}");
+    }
 }
