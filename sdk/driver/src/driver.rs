@@ -18,6 +18,14 @@ pub const ALIGNMENT: u64 = 256;
 /// The stack of the threads that poll a driver's `async` calls.
 pub const COMPILER_STACK_BYTES: usize = 64 << 20;
 
+/// The block shapes that suit most devices; see [`Driver::block_shapes`].
+pub fn block_shapes(rank: u8) -> Vec<[u32; 3]> {
+    match rank {
+        1 => [256, 64, 128, 512, 1024].map(|width| [width, 1, 1]).to_vec(),
+        _ => vec![[32, 8, 1], [32, 4, 1], [32, 16, 1], [64, 4, 1], [128, 2, 1], [256, 1, 1]],
+    }
+}
+
 /// Where memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -81,10 +89,7 @@ pub trait Driver: Any + Debug + Send + Sync {
     /// is 1 along the axes past `rank`.
     fn block_shapes(&self, kernel: &Kernel, rank: u8) -> Vec<[u32; 3]> {
         let _ = kernel;
-        match rank {
-            1 => [256, 64, 128, 512, 1024].map(|width| [width, 1, 1]).to_vec(),
-            _ => vec![[32, 8, 1], [32, 4, 1], [32, 16, 1], [64, 4, 1], [128, 2, 1], [256, 1, 1]],
-        }
+        block_shapes(rank)
     }
 
     /// Makes code for a verified kernel: a pure function of the arguments and [`Info::target`]. The

@@ -39,7 +39,7 @@ mod queue;
 
 pub use async_trait::async_trait;
 pub use command::{Address, Callback, Command, ForeignLaunch, Host, Node};
-pub use driver::{ALIGNMENT, COMPILER_STACK_BYTES, Driver, Module, Place};
+pub use driver::{ALIGNMENT, COMPILER_STACK_BYTES, Driver, Module, Place, block_shapes};
 pub use error::{Error, Result};
 pub use handle::{Graph, Program, Timestamp};
 pub use info::{Info, Kind};

@@ -5,18 +5,34 @@ compile_error!("Millstream needs a 64-bit target");
 
 extern crate self as millstream;
 
+mod background;
 mod call;
+pub mod check;
+mod device;
 mod element;
 mod error;
+mod graph;
 pub mod lang;
+mod launch;
 mod memory;
+mod program;
+mod range_map;
+mod schedule;
+mod stream;
+mod sync;
+mod tune;
 
 pub use call::{Call, Dims};
+pub use device::{Device, DeviceInfo, DeviceKind, DeviceOptions, Stats};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
+pub use graph::Graph;
 pub use half::{bf16, f16};
 pub use lang::{DeviceValue, Float, device_fn, kernel};
-pub use memory::{Buffer, Slice};
+pub use launch::{Launch, LaunchState};
+pub use memory::{Buffer, HostData, Pinned, Slice};
+pub use stream::{DeviceStream, Event, Priority, StreamOptions};
+pub use tune::{Candidate, Trial, Tuned};
 
 /// The names that most programs need.
 pub mod prelude {
@@ -24,7 +40,8 @@ pub mod prelude {
         DeviceValue, Float, Shared, atomic, barrier, block_dim, block_id, device_fn, fast,
         global_id, grid_dim, kernel, lane_id, local_id, shared, warp,
     };
-    pub use crate::{Buffer, Element, ErrorKind, Slice, bf16, f16};
+    pub use crate::{Buffer, Device, DeviceStream, ErrorKind, Graph, Launch, LaunchState, Slice};
+    pub use crate::{Element, bf16, f16};
 }
 
 /// What the macros and Millstream's own tests need. It carries no compatibility promise.

@@ -1,15 +1,20 @@
 //! A kernel with its arguments and size.
 
+mod bind;
 mod dims;
+mod inspect;
 mod source;
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use millstream_ir::abi;
+use millstream_ir::{LowerOptions, abi};
 use smallvec::SmallVec;
 
+pub(crate) use bind::Touches;
 pub use dims::Dims;
+#[cfg(feature = "cuda")]
+pub(crate) use inspect::dump_ptx;
 pub use source::{DynamicKernel, KernelSource};
 pub(crate) use source::{Source, SourceId};
 
@@ -103,6 +108,11 @@ impl<'a> Call<'a> {
     pub unsafe fn unchecked(mut self) -> Self {
         self.checked = false;
         self
+    }
+
+    #[inline]
+    pub(crate) fn options(&self) -> LowerOptions {
+        LowerOptions { half_in_f32: self.half_in_f32 }
     }
 
     #[inline]

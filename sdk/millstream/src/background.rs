@@ -1,0 +1,70 @@
+//! Threads for whatever may block, so that the user's executor never does.
+
+use std::any::Any;
+use std::num::NonZero;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use millstream_driver::COMPILER_STACK_BYTES;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{Error, Result};
+
+/// Threads that start on demand and end when they have been idle for a while.
+pub(crate) struct Threads {
+    name: &'static str,
+    most: fn() -> usize,
+    // Only its blocking pool is used. Its join handles work on any executor.
+    runtime: OnceLock<Runtime>,
+}
+
+/// For lowering and compiling, which keep a core busy.
+pub(crate) static COMPILER: Threads = Threads::new("millstream-jit", || {
+    std::thread::available_parallelism().map_or(1, NonZero::get).max(2)
+});
+
+/// For the calls that mostly wait, which must not queue behind a compiler.
+pub(crate) static CHORES: Threads = Threads::new("millstream-aux", || 64);
+
+impl Threads {
+    const fn new(name: &'static str, most: fn() -> usize) -> Self {
+        Self { name, most, runtime: OnceLock::new() }
+    }
+
+    /// Starts `job` and forgets it.
+    pub(crate) fn detach(&self, job: impl FnOnce() + Send + 'static) {
+        self.runtime().spawn_blocking(job);
+    }
+
+    /// Starts `job` now. It runs to its end even if the future is dropped.
+    pub(crate) fn run<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        job: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+        let handle = self.runtime().spawn_blocking(job);
+        async { handle.await.unwrap_or_else(|panic| Err(Error::other(panic))) }
+    }
+
+    fn runtime(&self) -> &Runtime {
+        self.runtime.get_or_init(|| {
+            Builder::new_current_thread()
+                .thread_name(self.name)
+                .thread_stack_size(COMPILER_STACK_BYTES)
+                .thread_keep_alive(Duration::from_secs(2))
+                .max_blocking_threads((self.most)())
+                .build()
+                .expect("a runtime with no drivers takes nothing from the system")
+        })
+    }
+}
+
+/// Waits for one of a driver's slow calls. Only a background thread may.
+pub(crate) fn wait<T>(call: impl Future<Output = millstream_driver::Result<T>>) -> Result<T> {
+    futures::executor::block_on(call).map_err(Error::driver)
+}
+
+/// What a panic said.
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<&str>().copied();
+    text.or_else(|| panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message")
+}

@@ -1,0 +1,105 @@
+//! Looking at what a call compiles to.
+
+#[cfg(any(feature = "cpu", feature = "cuda"))]
+use millstream_codegen::Target;
+use millstream_ir::{CompileError, Kernel, Variant};
+
+use super::Call;
+use crate::background::COMPILER;
+use crate::program::{Lowered, delay_exit};
+use crate::{Error, Result};
+
+/// A driver version that rules out no GPU.
+#[cfg(feature = "cuda")]
+const ANY_DRIVER: u32 = u32::MAX;
+
+impl Call<'_> {
+    /// The kernel's IR, as text to read. It needs no size, and its form may change in any release.
+    ///
+    /// # Errors
+    ///
+    /// `Compile`.
+    pub async fn ir(self) -> Result<String> {
+        let options = self.options();
+        let source = self.source;
+        COMPILER
+            .run(move || Ok(Lowered::new(&source, options, default_shapes)?.kernel.to_string()))
+            .await
+    }
+
+    /// The PTX of this call for a GPU of compute capability `sm`, such as 90 for 9.0. It needs no GPU.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    #[cfg(feature = "cuda")]
+    pub async fn ptx(self, sm: u32) -> Result<String> {
+        self.show(move |kernel, variant| {
+            millstream_codegen::assembly(kernel, &variant, &Target::ptx(sm, ANY_DRIVER)?)
+        })
+        .await
+    }
+
+    /// The assembly of this call for the CPU that this process runs on.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    #[cfg(feature = "cpu")]
+    pub async fn cpu_assembly(self) -> Result<String> {
+        self.show(|kernel, variant| {
+            millstream_codegen::assembly(kernel, &variant, &Target::host()?)
+        })
+        .await
+    }
+
+    #[cfg_attr(not(any(feature = "cpu", feature = "cuda")), expect(dead_code))]
+    async fn show(
+        mut self,
+        show: impl FnOnce(&Kernel, Variant) -> Result<String, CompileError> + Send + 'static,
+    ) -> Result<String> {
+        let form = self.form()?.ok_or_else(|| Error::invalid("an empty launch has no code"))?;
+        let options = self.options();
+        let source = self.source;
+        let compile = move || {
+            let lowered = Lowered::new(&source, options, default_shapes)?;
+            let variant = lowered.variant(form, &[])?;
+            delay_exit(|| show(&lowered.kernel, variant))
+                .map_err(|error| Error::compile(source.name(), error))
+        };
+        COMPILER.run(compile).await
+    }
+}
+
+fn default_shapes(_: &Kernel, rank: u8) -> Vec<[u32; 3]> {
+    millstream_driver::block_shapes(rank)
+}
+
+/// If `MILLSTREAM_DUMP_PTX` names a folder, writes a kernel's PTX there for each of three
+/// generations of GPU, whichever device it is being built for. It blocks.
+#[cfg(feature = "cuda")]
+pub(crate) fn dump_ptx(kernel: &Kernel, variant: Variant) -> Result<()> {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+    let Some(folder) = std::env::var_os("MILLSTREAM_DUMP_PTX").filter(|folder| !folder.is_empty())
+    else {
+        return Ok(());
+    };
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((kernel, variant));
+    let name = format!("{}-{hash:016x}.ptx", millstream_ir::abi::symbol(&kernel.name));
+    for sm in [75, 90, 100] {
+        let folder = std::path::Path::new(&folder).join(format!("sm_{sm}"));
+        let path = folder.join(&name);
+        if !path.exists() {
+            let compile =
+                || millstream_codegen::compile(kernel, &variant, &Target::ptx(sm, ANY_DRIVER)?);
+            let ptx = delay_exit(compile).map_err(|error| Error::compile(&kernel.name, error))?;
+            let written =
+                std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, ptx));
+            written.map_err(|error| {
+                Error::other(format!("MILLSTREAM_DUMP_PTX: {}: {error}", path.display()))
+            })?;
+        }
+    }
+    Ok(())
+}

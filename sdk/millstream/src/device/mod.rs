@@ -1,0 +1,230 @@
+//! An open device.
+
+mod drivers;
+mod info;
+mod options;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use millstream_driver::{Driver, Place};
+
+use drivers::Name;
+pub use info::{DeviceInfo, DeviceKind, Stats};
+pub use options::DeviceOptions;
+
+use crate::background::{CHORES, wait};
+use crate::memory::Pool;
+use crate::program::{DiskCache, Programs, watch_main_thread};
+use crate::schedule::Scheduler;
+use crate::{DeviceStream, Element, Pinned, Result, StreamOptions};
+
+/// A GPU or the CPU, with its memory pool and its compiled kernels.
+///
+/// Clones are cheap, and are equal to each other. Each call that opens a device gives a new one,
+/// with buffers, limits and [`stats`](Self::stats) of its own, so open it once and share it.
+///
+/// Dropping it never waits. Its streams, buffers and graphs keep it open, and work that is in flight
+/// runs to its end.
+///
+/// # Examples
+///
+/// ```
+/// # use millstream::prelude::*;
+/// # #[tokio::main] async fn main() -> millstream::Result<()> {
+/// let device = Device::best().await?;
+/// println!("running on {}", device.info());
+/// let buffer = device.stream().zeros::<f32>(1000).await?;
+/// assert_eq!(device.stats().bytes_in_use, 4000);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Device(Arc<Inner>);
+
+struct Inner {
+    info: DeviceInfo,
+    scheduler: Arc<Scheduler>,
+    programs: Arc<Programs>,
+    pinned: Arc<Pool>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.scheduler.close();
+    }
+}
+
+impl Device {
+    /// Opens the device that `MILLSTREAM_DEVICE` names, or else the first GPU that works, or else the
+    /// CPU. It logs which, and why.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open) for a device that is named. It never falls back from one.
+    pub async fn best() -> Result<Self> {
+        Self::best_with(DeviceOptions::new()).await
+    }
+
+    /// Does what [`best`](Self::best) does, with other settings.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`best`](Self::best).
+    pub async fn best_with(options: DeviceOptions) -> Result<Self> {
+        watch_main_thread();
+        let open = || drivers::best().map(|(driver, why)| (Self::new(driver, options), why));
+        let (device, why) = CHORES.run(open).await?;
+        tracing::info!("using {}, because {why}", device.info());
+        Ok(device)
+    }
+
+    /// Opens the CPU.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` without the `cpu` feature.
+    pub async fn cpu() -> Result<Self> {
+        Self::named(Name::Cpu, DeviceOptions::new()).await
+    }
+
+    /// Opens an NVIDIA GPU.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` if there is no such GPU, no usable NVIDIA driver, or no `cuda` feature.
+    pub async fn cuda(ordinal: usize) -> Result<Self> {
+        Self::named(Name::Cuda(ordinal), DeviceOptions::new()).await
+    }
+
+    /// Opens "cuda:0" or another ordinal, "cpu", or "check".
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` for any other name, and `Unavailable` for a device that is missing.
+    pub async fn open(name: &str) -> Result<Self> {
+        Self::open_with(name, DeviceOptions::new()).await
+    }
+
+    /// Does what [`open`](Self::open) does, with other settings.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open).
+    pub async fn open_with(name: &str, options: DeviceOptions) -> Result<Self> {
+        Self::named(Name::parse(name)?, options).await
+    }
+
+    /// The GPUs and then the CPU, without opening any. The check device is not listed.
+    pub async fn list() -> Vec<DeviceInfo> {
+        let infos = CHORES.run(|| Ok(drivers::list())).await.unwrap_or_default();
+        infos.iter().map(DeviceInfo::new).collect()
+    }
+
+    async fn named(name: Name, options: DeviceOptions) -> Result<Self> {
+        watch_main_thread();
+        CHORES.run(move || Ok(Self::new(name.open()?, options))).await
+    }
+
+    pub(crate) fn new(driver: Arc<dyn Driver>, options: DeviceOptions) -> Self {
+        let info = DeviceInfo::new(driver.info());
+        let pool =
+            Pool::new(driver.clone(), Place::Device, options.memory_limit.min(info.memory_total));
+        let pinned = Pool::new(driver.clone(), Place::Pinned, info.memory_total);
+        let scheduler = Scheduler::new(driver, pool);
+        let programs =
+            Programs::new(scheduler.clone(), DiskCache::new(options.cache, options.cache_limit));
+        Self(Arc::new(Inner { info, scheduler, programs, pinned }))
+    }
+
+    /// The facts about the device.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Makes a stream with the default settings. That is cheap enough to do for each request.
+    pub fn stream(&self) -> DeviceStream {
+        self.stream_with(StreamOptions::new())
+    }
+
+    /// Makes a stream with this priority and these limits.
+    pub fn stream_with(&self, options: StreamOptions) -> DeviceStream {
+        DeviceStream::live(self.clone(), options)
+    }
+
+    /// Whether the device is alive. A kernel's mistake doesn't change that.
+    ///
+    /// # Errors
+    ///
+    /// `DeviceLost` with the first cause, for ever after.
+    pub fn health(&self) -> Result<()> {
+        self.0.scheduler.health()
+    }
+
+    /// What the device holds and has done.
+    pub fn stats(&self) -> Stats {
+        let operations = self.0.scheduler.stats();
+        let (bytes_in_use, bytes_reserved) = self.0.scheduler.pool.usage();
+        let compilations = self.0.programs.compilations.load(Ordering::Relaxed);
+        Stats { bytes_in_use, bytes_reserved, compilations, ..operations }
+    }
+
+    /// Allocates `len` zeros in host memory that this device's transfers reach fastest.
+    ///
+    /// # Errors
+    ///
+    /// `OutOfMemory` with the sizes, or `DeviceLost`.
+    pub async fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
+        self.health()?;
+        Pinned::zeros(&self.0.pinned, len).await
+    }
+
+    /// Gives the pooled memory that is not in use back to the system. It doesn't wait for queued
+    /// work, so await the work that uses a dropped buffer first.
+    ///
+    /// # Errors
+    ///
+    /// `DeviceLost`.
+    pub async fn trim(&self) -> Result<()> {
+        self.health()?;
+        let (scheduler, pinned) = (self.0.scheduler.clone(), self.0.pinned.clone());
+        let trim = move || {
+            scheduler.trim();
+            scheduler.pool.trim();
+            pinned.trim();
+            wait(scheduler.driver.trim())
+        };
+        CHORES.run(trim).await
+    }
+
+    #[inline]
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.0.scheduler
+    }
+
+    #[inline]
+    pub(crate) fn programs(&self) -> &Arc<Programs> {
+        &self.0.programs
+    }
+
+    /// The driver, for Millstream's own tests.
+    #[doc(hidden)]
+    pub fn driver(&self) -> &Arc<dyn Driver> {
+        &self.0.scheduler.driver
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.info())
+    }
+}

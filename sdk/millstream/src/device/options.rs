@@ -1,0 +1,60 @@
+//! The settings of a device.
+
+use std::path::PathBuf;
+
+use crate::program::Location;
+
+/// The settings for [`Device::open_with`](crate::Device::open_with).
+///
+/// # Examples
+///
+/// ```
+/// # use millstream::{Device, DeviceOptions, ErrorKind};
+/// # #[tokio::main] async fn main() -> millstream::Result<()> {
+/// let device = Device::best_with(DeviceOptions::new().memory_limit(1 << 20).no_cache()).await?;
+/// let error = device.stream().zeros::<u8>(2 << 20).await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DeviceOptions {
+    pub(super) memory_limit: u64,
+    pub(super) cache: Location,
+    pub(super) cache_limit: u64,
+}
+
+impl Default for DeviceOptions {
+    fn default() -> Self {
+        Self { memory_limit: u64::MAX, cache: Location::Usual, cache_limit: 64 << 20 }
+    }
+}
+
+impl DeviceOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reserves at most this many bytes of the device's memory. The default is all of it.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// Keeps compiled kernels and tuning under this folder. The default is the one that
+    /// `MILLSTREAM_CACHE` names, or else `millstream` in the user's cache folder.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Location::In(folder.into()), ..self }
+    }
+
+    /// Neither reads nor writes the disk cache, as `MILLSTREAM_CACHE=off` does.
+    pub fn no_cache(self) -> Self {
+        Self { cache: Location::Off, ..self }
+    }
+
+    /// Keeps the disk cache to this many bytes, by removing what was used longest ago. The default
+    /// is 64 MiB.
+    pub fn cache_limit(self, bytes: u64) -> Self {
+        Self { cache_limit: bytes, ..self }
+    }
+}

@@ -1,0 +1,62 @@
+//! A graph in Graphviz's language.
+
+use std::fmt::Write;
+
+use millstream_ir::{Geometry, abi};
+
+use super::plan::{Node, Plan};
+use crate::schedule::Action;
+
+pub(super) fn dot(plan: &Plan) -> String {
+    let mut text = String::from("digraph millstream {\n    node [shape=box];\n");
+    for (index, node) in plan.nodes.iter().enumerate() {
+        let (name, size) = describe(node);
+        let _ = writeln!(text, "    n{index} [label=\"{}\\n{size}\"];", escape(name));
+    }
+    for (index, edges) in plan.edges.iter().enumerate() {
+        edges.iter().for_each(|other| _ = writeln!(text, "    n{other} -> n{index};"));
+    }
+    text + "}\n"
+}
+
+fn describe(node: &Node) -> (&str, String) {
+    match &node.action {
+        Action::Fill { bytes, .. } => ("fill", format!("{bytes} bytes")),
+        Action::Copy { bytes, .. } => {
+            (if node.is_upload { "upload" } else { "copy" }, format!("{bytes} bytes"))
+        }
+        Action::Launch { program, words, .. } => {
+            let variant = program.loaded().variant;
+            let (size, block) =
+                (axes(&words[abi::SIZE..abi::SIZE + 3]), axes(&variant.block.map(u64::from)));
+            let size = match variant.geometry {
+                Geometry::Over { .. } | Geometry::OverLarge => format!("{size} threads"),
+                Geometry::Grid => format!("{size} blocks of {block} threads"),
+                Geometry::Indirect => format!("counted blocks of {block} threads"),
+            };
+            (program.name(), size)
+        }
+    }
+}
+
+/// "640x480", with the axes of size 1 left off the end.
+fn axes(sizes: &[u64]) -> String {
+    let rank = sizes.iter().rposition(|size| *size != 1).unwrap_or(0) + 1;
+    sizes[..rank].iter().map(u64::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// Graphviz gives a meaning to quotes, backslashes and entities inside a label.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\\' => escaped.extend(['\\', character]),
+            '&' => escaped.push_str("&amp;"),
+            _ if character.is_control() => {
+                escaped.push_str(&escape(&character.escape_default().to_string()))
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,159 @@
+//! Work that is recorded once and replayed.
+
+mod capture;
+mod dot;
+mod edges;
+mod plan;
+mod recorder;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use plan::Plan;
+pub(crate) use recorder::Recorder;
+
+use crate::memory::{Allocation, Birth};
+use crate::schedule::{Access, MemoryId, Request, Work};
+use crate::stream::Target;
+use crate::{Device, DeviceKind, DeviceStream, Event, Launch, Result};
+
+/// The most nodes in a graph.
+const MOST_NODES: usize = 100_000;
+
+/// Work that [`capture`](DeviceStream::capture) recorded, and what its block returned.
+///
+/// It owns all that its work touches, so replaying it is safe whatever has been dropped. Nodes that
+/// touch different ranges may run at the same time. Clones are cheap. Dropping the last one never
+/// waits: its memory is released once its replays are over.
+///
+/// # Examples
+///
+/// ```
+/// # use millstream::prelude::*;
+/// # #[tokio::main] async fn main() -> millstream::Result<()> {
+/// let stream = Device::best().await?.stream();
+/// let mut input = stream.upload([1u32, 2]).await?;
+///
+/// let graph = stream.capture(async |s| {
+///     let mut twice = s.zeros::<u32>(4).await?;
+///     s.copy(&input, twice.slice_mut(..2));
+///     s.copy(&input, twice.slice_mut(2..));
+///     Ok(twice)
+/// }).await?;
+///
+/// stream.write(&mut input, [3, 4]);
+/// stream.replay(&graph);
+/// assert_eq!(stream.read(graph.output()).await?, [3, 4, 3, 4]);
+/// # Ok(()) }
+/// ```
+pub struct Graph<T = ()>(Arc<(Holdings, T)>);
+
+struct Holdings {
+    plan: Arc<Plan>,
+    /// What one replay touches.
+    accesses: Vec<Access>,
+    allocations: FxHashMap<MemoryId, Arc<Allocation>>,
+    /// The buffers that hold nothing until the first replay.
+    births: Vec<Arc<Allocation>>,
+    replayed: AtomicBool,
+    waits: Vec<Event>,
+    /// What replays take turns by.
+    turn: Arc<Allocation>,
+}
+
+impl Holdings {
+    fn device(&self) -> &Device {
+        &self.turn.device
+    }
+
+    /// Refuses a replay that needs a buffer which another graph has still to make.
+    fn check_births(&self) -> Result<()> {
+        let mut summary = self.plan.summary.iter();
+        summary.try_for_each(|access| self.allocations[&access.memory].check_birth(access.mode))
+    }
+}
+
+impl<T> Graph<T> {
+    /// What the block returned. A buffer that it allocated can be read after the first replay.
+    pub fn output(&self) -> &T {
+        &self.0.1
+    }
+
+    /// Whether a GPU's driver replays this as a graph of its own. That is so on every CUDA device.
+    pub fn is_hardware(&self) -> bool {
+        let holdings = &self.0.0;
+        holdings.device().info().kind == DeviceKind::Cuda
+            && holdings.plan.parts.iter().all(|part| part.native.is_some())
+    }
+
+    /// The nodes with their kernels and sizes, and the edges between them, for Graphviz.
+    pub fn to_dot(&self) -> String {
+        dot::dot(&self.0.0.plan)
+    }
+}
+
+impl<T> Clone for Graph<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> fmt::Debug for Graph<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("device", &self.0.0.device().info().id)
+            .field("nodes", &self.0.0.plan.nodes.len())
+            .finish_non_exhaustive()
+    }
+}
+
+impl DeviceStream {
+    /// Does what running the graph's operations again would do, with the scalars, ranges and sizes
+    /// that were recorded. Replays of one graph never overlap, on whichever streams they are.
+    ///
+    /// # Errors
+    ///
+    /// The launch gives the error of the first node that fails or is skipped. Only what a live run
+    /// would have marked is marked, and the graph can be replayed again. It may also give
+    /// `InvalidArgument` for another device's graph, `QueueFull`, `Cancelled` or `DeviceLost`, which
+    /// mark all that the graph writes.
+    pub fn replay<T>(&self, graph: &Graph<T>) -> Launch {
+        self.replay_holdings(&graph.0.0)
+    }
+
+    fn replay_holdings(&self, graph: &Holdings) -> Launch {
+        let foreign = self.check_device(graph.device());
+        let lane = match self.target() {
+            Target::Live(lane) => *lane,
+            Target::Recording(recorder) => {
+                let recorded = foreign
+                    .map_err(|error| recorder.fail(error))
+                    .and_then(|()| recorder.record_graph(graph));
+                return Launch::ready(recorded.map(|()| None), drop);
+            }
+        };
+        if let Err(error) = foreign {
+            graph.device().scheduler().mark(&graph.accesses, &error);
+            return self.submit(&[], &mut Err(error).into(), drop);
+        }
+
+        graph.waits.iter().for_each(|event| self.wait(event));
+        let is_first = !graph.replayed.load(Ordering::Acquire);
+        let refusal = if is_first { graph.check_births().err() } else { None };
+        let is_birth = is_first && refusal.is_none();
+        let mut request =
+            Request { work: Work::Replay(graph.plan.clone()), refusal, ..Request::default() };
+        let launch = Launch::new(
+            self.device().scheduler().enqueue(lane, &mut request, &graph.accesses),
+            drop,
+        );
+        if is_birth {
+            graph.births.iter().for_each(|allocation| allocation.advance(Birth::Born));
+            graph.replayed.store(true, Ordering::Release);
+        }
+        launch
+    }
+}

@@ -1,0 +1,77 @@
+//! Getting code and tuning from the disk cache or the compiler. Everything here blocks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use millstream_ir::Variant;
+
+use super::disk::Key;
+use super::lowered::contain;
+use super::{Class, DiskCache, Loaded, Lowered, Programs, delay_exit};
+use crate::background::wait;
+use crate::{Error, ErrorKind, Result};
+
+/// The bytes of one tuned class: the class, then the block's three sizes as `u16`s.
+const TUNING_BYTES: usize = 11;
+
+impl Programs {
+    pub(super) fn build(&self, lowered: Arc<Lowered>, variant: Variant) -> Result<Loaded> {
+        let (driver, kernel) = (&self.scheduler.driver, &lowered.kernel);
+        let named = |error: Error| match error.kind() {
+            ErrorKind::Compile => Error::compile(&kernel.name, error),
+            _ => error,
+        };
+        let load = |code: &[u8]| wait(driver.load(kernel, variant, code)).map_err(named);
+        let cache = self.cache(|target| Key::of(&("code", target, kernel, variant)));
+
+        let program = contain(&kernel.name, || {
+            #[cfg(feature = "cuda")]
+            crate::call::dump_ptx(kernel, variant)?;
+            let stored = cache.as_ref().and_then(|(disk, key)| disk.read(key));
+            if let Some(Ok(program)) = stored.map(|code| load(&code)) {
+                return Ok(program);
+            }
+            self.compilations.fetch_add(1, Ordering::Relaxed);
+            let code = delay_exit(|| wait(driver.compile(kernel, variant))).map_err(named)?;
+            let program = load(&code)?;
+            cache.inspect(|(disk, key)| disk.write(key, &code));
+            Ok(program)
+        })?;
+        Ok(Loaded { program, lowered, variant })
+    }
+
+    pub(super) fn stored_tuning(&self, lowered: &Lowered) -> Vec<(Class, [u32; 3])> {
+        let stored = self.tuning_cache(lowered).and_then(|(disk, key)| disk.read(&key));
+        let decode = |&[rank, checked, x, y, z, ref block @ ..]: &[u8; TUNING_BYTES]| {
+            let size =
+                |axis: usize| u16::from_le_bytes([block[2 * axis], block[2 * axis + 1]]).into();
+            let block = std::array::from_fn(size);
+            lowered
+                .shapes(rank)
+                .contains(&block)
+                .then_some((Class([rank, checked, x, y, z]), block))
+        };
+        stored.unwrap_or_default().as_chunks().0.iter().filter_map(decode).collect()
+    }
+
+    pub(super) fn store_tuning(&self, lowered: &Lowered, class: Class, block: [u32; 3]) {
+        let Some((disk, key)) = self.tuning_cache(lowered) else { return };
+        let others = self.stored_tuning(lowered).into_iter().filter(|(other, _)| *other != class);
+        let mut bytes = Vec::new();
+        for (class, block) in others.chain([(class, block)]) {
+            bytes.extend(class.0);
+            bytes.extend(block.into_iter().flat_map(|size| (size as u16).to_le_bytes()));
+        }
+        disk.write(&key, &bytes);
+    }
+
+    fn tuning_cache(&self, lowered: &Lowered) -> Option<(&DiskCache, Key)> {
+        let info = self.scheduler.driver.info();
+        let device = (&info.name, &info.driver, info.units);
+        self.cache(|target| Key::of(&("tuning", target, device, &lowered.kernel)))
+    }
+
+    fn cache(&self, key: impl FnOnce(&str) -> Key) -> Option<(&DiskCache, Key)> {
+        Some((self.disk.as_ref()?, key(self.scheduler.driver.info().target.as_ref()?)))
+    }
+}

@@ -1,0 +1,105 @@
+//! A kernel's verified IR, and the variants that launches need of it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use millstream_ir::{CompileError, Geometry, Kernel, LowerOptions, Stmt, Variant};
+
+use crate::background::panic_message;
+use crate::call::Source;
+use crate::{Error, Result};
+
+/// What a launch asks of compiled code, before the kernel is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Form {
+    pub(crate) shape: Shape,
+    pub(crate) checked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// The block is `None` unless it is being tuned.
+    Over {
+        threads: [u64; 3],
+        rank: u8,
+        block: Option<[u32; 3]>,
+    },
+    Grid([u32; 3]),
+    Indirect([u32; 3]),
+}
+
+/// The launches that share a tuned block shape: each axis's size is within a factor of four.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Class(pub(super) [u8; 5]);
+
+impl Form {
+    /// `None` unless the runtime picks the blocks.
+    pub(crate) fn class(&self) -> Option<Class> {
+        let Shape::Over { threads, rank, .. } = self.shape else { return None };
+        let [x, y, z] = threads.map(|size| (size.ilog2() / 2) as u8);
+        Some(Class([rank, self.checked.into(), x, y, z]))
+    }
+}
+
+pub(crate) struct Lowered {
+    pub(crate) kernel: Arc<Kernel>,
+    pub(super) has_checks: bool,
+    needs_blocks: Option<&'static str>,
+    /// The driver's block shapes for each rank, the default first.
+    shapes: [Vec<[u32; 3]>; 3],
+}
+
+impl Lowered {
+    /// Lowers and verifies a kernel, which may take long.
+    pub(crate) fn new(
+        source: &Source,
+        options: LowerOptions,
+        shapes: impl Fn(&Kernel, u8) -> Vec<[u32; 3]>,
+    ) -> Result<Self> {
+        let kernel = contain(source.name(), || {
+            let kernel = source
+                .lower(options)
+                .and_then(|kernel| millstream_ir::verify(&kernel).map(|()| kernel));
+            kernel.map_err(|error| Error::compile(source.name(), error))
+        })?;
+        Ok(Self {
+            has_checks: kernel.any(|stmt| matches!(stmt, Stmt::Check { .. })),
+            needs_blocks: kernel.needs_blocks(),
+            shapes: [1, 2, 3].map(|rank| shapes(&kernel, rank)),
+            kernel,
+        })
+    }
+
+    pub(crate) fn shapes(&self, rank: u8) -> &[[u32; 3]] {
+        self.shapes.get(usize::from(rank).wrapping_sub(1)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The code that runs `form`, given the block shapes that tuning has picked.
+    #[inline]
+    pub(crate) fn variant(&self, form: Form, tuned: &[(Class, [u32; 3])]) -> Result<Variant> {
+        let (block, geometry) = match form.shape {
+            Shape::Grid(block) => (block, Geometry::Grid),
+            Shape::Indirect(block) => (block, Geometry::Indirect),
+            Shape::Over { threads, rank, block } => {
+                if let Some(what) = self.needs_blocks {
+                    return Err(Error::invalid(format!(
+                        "kernel `{}` uses {what}, so it takes `grid` or `grid_from`, not `over`",
+                        self.kernel.name
+                    )));
+                }
+                let tuned = || tuned.iter().find(|(class, _)| Some(*class) == form.class());
+                let block =
+                    block.or_else(|| Some(tuned()?.1)).unwrap_or_else(|| self.shapes(rank)[0]);
+                (block, Geometry::over(threads, rank, block))
+            }
+        };
+        Ok(Variant { block, geometry, checked: form.checked })
+    }
+}
+
+/// Turns a compiler's panic into an error, so that the launches that wait for it don't hang.
+pub(super) fn contain<T>(kernel: &str, compile: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
+        Err(Error::compile(kernel, CompileError::Internal(panic_message(&*panic).to_owned())))
+    })
+}

@@ -1,0 +1,227 @@
+//! Compiles each kernel once for a device, off the executor, however many launches ask.
+
+mod build;
+mod disk;
+mod exit;
+mod lowered;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use millstream_driver::Program;
+use millstream_ir::{Geometry, LowerOptions, Variant};
+use rustc_hash::FxHashMap;
+use tokio::sync::SetOnce;
+
+pub(crate) use disk::{DiskCache, Location};
+pub(crate) use exit::{delay_exit, watch_main_thread};
+pub(crate) use lowered::{Class, Form, Lowered, Shape};
+
+use crate::Result;
+use crate::background::COMPILER;
+use crate::call::{Source, SourceId};
+use crate::schedule::Scheduler;
+use crate::sync::Mutex;
+
+/// Code that is ready to launch.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub(crate) program: Program,
+    pub(crate) lowered: Arc<Lowered>,
+    pub(crate) variant: Variant,
+}
+
+impl Loaded {
+    pub(crate) fn may_fault(&self) -> bool {
+        (self.variant.checked && self.lowered.has_checks)
+            || self.variant.geometry == Geometry::Indirect
+    }
+}
+
+/// Where a launch finds its code, now or later.
+pub(crate) struct Slot {
+    source: Source,
+    outcome: SetOnce<Result<Loaded>>,
+}
+
+impl Slot {
+    fn new(source: &Source) -> Arc<Self> {
+        Arc::new(Self { source: source.clone(), outcome: SetOnce::new() })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.source.name()
+    }
+
+    pub(crate) fn get(&self) -> Option<&Result<Loaded>> {
+        self.outcome.get()
+    }
+
+    pub(crate) async fn wait(&self) -> Result<&Loaded> {
+        self.outcome.wait().await.as_ref().map_err(Clone::clone)
+    }
+
+    /// The code, which the caller has seen to be there.
+    pub(crate) fn loaded(&self) -> &Loaded {
+        let loaded = self.get().and_then(|outcome| outcome.as_ref().ok());
+        loaded.expect("work is only submitted once its code is loaded")
+    }
+}
+
+type Key = (SourceId, LowerOptions);
+
+/// One kernel on one device.
+struct Entry {
+    /// Keeps the key's meaning.
+    source: Source,
+    lowered: Option<Result<Arc<Lowered>>>,
+    /// What launches asked for while it was being lowered.
+    early: Vec<(Form, Arc<Slot>)>,
+    /// A variant whose build fails is removed, so that a later launch tries again.
+    variants: Vec<Built>,
+    tuned: Vec<(Class, [u32; 3])>,
+}
+
+struct Built {
+    variant: Variant,
+    slot: Arc<Slot>,
+    /// Early slots that get the same outcome.
+    followers: Vec<Arc<Slot>>,
+}
+
+pub(crate) struct Programs {
+    scheduler: Arc<Scheduler>,
+    entries: Mutex<FxHashMap<Key, Entry>>,
+    disk: Option<DiskCache>,
+    pub(crate) compilations: AtomicU64,
+}
+
+impl Programs {
+    pub(crate) fn new(scheduler: Arc<Scheduler>, disk: Option<DiskCache>) -> Arc<Self> {
+        Arc::new(Self {
+            scheduler,
+            entries: Mutex::default(),
+            disk,
+            compilations: AtomicU64::new(0),
+        })
+    }
+
+    /// The slot for a launch's code. Starts making that if nobody has.
+    ///
+    /// # Errors
+    ///
+    /// The kernel is already known not to compile, or not to suit `form`.
+    #[inline]
+    pub(crate) fn slot(
+        self: &Arc<Self>,
+        source: &Source,
+        options: LowerOptions,
+        form: Form,
+    ) -> Result<Arc<Slot>> {
+        let key = (source.id(), options);
+        let mut entries = self.entries.lock();
+        if let Some(Entry { lowered: Some(Ok(lowered)), variants, tuned, .. }) = entries.get(&key) {
+            let variant = lowered.variant(form, tuned)?;
+            if let Some(built) = variants.iter().find(|built| built.variant == variant) {
+                return Ok(built.slot.clone());
+            }
+        }
+        watch_main_thread();
+        let entry = entries.entry(key).or_insert_with(|| {
+            let (programs, lowering) = (self.clone(), source.clone());
+            COMPILER.detach(move || programs.lower(key, &lowering));
+            let source = source.clone();
+            Entry {
+                source,
+                lowered: None,
+                early: Vec::new(),
+                variants: Vec::new(),
+                tuned: Vec::new(),
+            }
+        });
+        match entry.lowered.clone() {
+            Some(lowered) => Ok(self.built(key, entry, &lowered?, form)?.slot.clone()),
+            None => {
+                if entry.early.last().is_none_or(|(last, _)| *last != form) {
+                    entry.early.push((form, Slot::new(source)));
+                }
+                Ok(entry.early[entry.early.len() - 1].1.clone())
+            }
+        }
+    }
+
+    /// Finds the variant for `form`, or starts to build it.
+    fn built<'a>(
+        self: &Arc<Self>,
+        key: Key,
+        entry: &'a mut Entry,
+        lowered: &Arc<Lowered>,
+        form: Form,
+    ) -> Result<&'a mut Built> {
+        let variant = lowered.variant(form, &entry.tuned)?;
+        let index = entry.variants.iter().position(|built| built.variant == variant);
+        let index = index.unwrap_or_else(|| {
+            let (programs, lowered) = (self.clone(), lowered.clone());
+            COMPILER
+                .detach(move || programs.publish(key, variant, programs.build(lowered, variant)));
+            entry.variants.push(Built {
+                variant,
+                slot: Slot::new(&entry.source),
+                followers: Vec::new(),
+            });
+            entry.variants.len() - 1
+        });
+        Ok(&mut entry.variants[index])
+    }
+
+    fn lower(self: &Arc<Self>, key: Key, source: &Source) {
+        let shapes = |kernel: &_, rank| self.scheduler.driver.block_shapes(kernel, rank);
+        let lowered = Lowered::new(source, key.1, shapes).map(Arc::new);
+        let tuned = lowered.as_ref().map(|lowered| self.stored_tuning(lowered)).unwrap_or_default();
+
+        let mut refused = Vec::new();
+        if let Some(entry) = self.entries.lock().get_mut(&key) {
+            (entry.lowered, entry.tuned) = (Some(lowered.clone()), tuned);
+            for (form, slot) in std::mem::take(&mut entry.early) {
+                match lowered.clone().and_then(|lowered| self.built(key, entry, &lowered, form)) {
+                    Ok(built) => built.followers.push(slot),
+                    Err(error) => refused.push((slot, error)),
+                }
+            }
+        }
+        refused.into_iter().for_each(|(slot, error)| _ = slot.outcome.set(Err(error)));
+        self.scheduler.recheck();
+    }
+
+    fn publish(&self, key: Key, variant: Variant, outcome: Result<Loaded>) {
+        let mut slots = Vec::new();
+        if let Some(entry) = self.entries.lock().get_mut(&key)
+            && let Some(index) = entry.variants.iter().position(|built| built.variant == variant)
+        {
+            // The shared slot comes first, so a launch that follows an early one never waits.
+            slots.push(entry.variants[index].slot.clone());
+            slots.append(&mut entry.variants[index].followers);
+            if outcome.is_err() {
+                entry.variants.remove(index);
+            }
+        }
+        slots.iter().for_each(|slot| _ = slot.outcome.set(outcome.clone()));
+        self.scheduler.recheck();
+    }
+
+    /// Has later launches of this class use `block`, here and in later processes. It blocks.
+    pub(crate) fn tune(
+        &self,
+        source: &Source,
+        options: LowerOptions,
+        class: Class,
+        block: [u32; 3],
+    ) {
+        let lowered = self.entries.lock().get_mut(&(source.id(), options)).and_then(|entry| {
+            entry.tuned.retain(|(other, _)| *other != class);
+            entry.tuned.push((class, block));
+            entry.lowered.clone()?.ok()
+        });
+        lowered.inspect(|lowered| self.store_tuning(lowered, class, block));
+    }
+}

@@ -1,0 +1,213 @@
+//! All that the scheduler's lock guards.
+
+use std::sync::Arc;
+
+use millstream_driver::{self as driver, Failure, Priority};
+use slab::Slab;
+
+use super::effects::{Effect, Effects};
+use super::hazards::Hazards;
+use super::lane::{Lane, Point};
+use super::op::{Op, Ops};
+use super::{LaneId, MemoryId, OpId, Position, Work};
+use crate::memory::{Extent, Pool};
+use crate::{Error, Stats};
+
+/// Nothing here blocks or calls a user's code, and the only call to a driver reads its progress.
+pub(super) struct State {
+    pub(super) ops: Ops,
+    pub(super) lanes: Vec<Lane>,
+    pub(super) memories: Slab<Hazards>,
+    pub(super) pool: Arc<Pool>,
+    /// The most unreported commands on a queue.
+    pub(super) window: u64,
+    /// The next operation's sequence number.
+    pub(super) sequence: u64,
+    pub(super) stats: Stats,
+
+    /// The lanes where something may have become possible.
+    pub(super) dirty: Vec<LaneId>,
+    /// The lanes that wait for a compiler or another device.
+    pub(super) rechecked: Vec<LaneId>,
+    /// The lanes with no users, by priority.
+    spare: [Vec<LaneId>; 3],
+    /// Room for a queue's report.
+    pub(super) failures: Vec<Failure>,
+
+    pub(super) lost: Option<Error>,
+    /// No stream can be made any more.
+    closed: bool,
+}
+
+impl State {
+    pub(super) fn new(pool: Arc<Pool>, window: u32) -> Self {
+        Self {
+            ops: Ops::default(),
+            lanes: Vec::new(),
+            memories: Slab::new(),
+            pool,
+            window: window.max(1).into(),
+            sequence: 0,
+            stats: Stats::default(),
+            dirty: Vec::with_capacity(16),
+            rechecked: Vec::new(),
+            spare: Default::default(),
+            failures: Vec::new(),
+            lost: None,
+            closed: false,
+        }
+    }
+
+    pub(super) fn lane(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.lanes[id as usize]
+    }
+
+    /// The operation at a position, unless it has retired.
+    pub(super) fn op_at(&mut self, at: Position) -> Option<&mut Op> {
+        self.lanes[at.lane as usize].op(at.index).map(|id| &mut self.ops[id])
+    }
+
+    pub(super) fn touch(&mut self, id: LaneId) {
+        if !std::mem::replace(&mut self.lane(id).dirty, true) {
+            self.dirty.push(id);
+        }
+    }
+
+    /// Has `lane` looked at again when the operation at `at` passes or retires. Returns the point
+    /// at which that is over, which means something only if it has passed.
+    pub(super) fn block(&mut self, lane: LaneId, at: Position) -> Option<Point> {
+        let op = self.op_at(at)?;
+        if op.blocked.last() != Some(&lane) && !op.blocked.contains(&lane) {
+            op.blocked.push(lane);
+        }
+        Some(Point { lane: at.lane, point: op.point })
+    }
+
+    pub(super) fn unblock(&mut self, id: OpId) {
+        while let Some(lane) = self.ops[id].blocked.pop() {
+            self.touch(lane);
+        }
+    }
+
+    /// Asks to hear promptly when a point is reached.
+    pub(super) fn watch(&mut self, at: Point, effects: &mut Effects) {
+        let lane = self.lane(at.lane);
+        if at.point > lane.reached && at.point != lane.watched {
+            lane.watched = at.point;
+            effects.watches.push((lane.queue().clone(), at));
+        }
+    }
+
+    /// A lane with one user, which has no queue yet if it is new.
+    pub(super) fn take_lane(&mut self, priority: Priority) -> LaneId {
+        let id = self.spare[priority as usize].pop().unwrap_or_else(|| {
+            self.lanes.push(Lane::default());
+            (self.lanes.len() - 1) as LaneId
+        });
+        (self.lane(id).priority, self.lane(id).users) = (priority, 1);
+        id
+    }
+
+    pub(super) fn leave_lane(&mut self, id: LaneId, effects: &mut Effects) {
+        let lane = &mut self.lanes[id as usize];
+        lane.users -= 1;
+        if lane.users == 0 {
+            effects.discard(lane.take_unreported());
+            if self.closed {
+                effects.discard(lane.queue.take());
+            } else {
+                self.spare[lane.priority as usize].push(id);
+            }
+        }
+    }
+
+    /// Lets go of each queue once it is idle. Their observers are what keeps the scheduler alive.
+    pub(super) fn close(&mut self, effects: &mut Effects) {
+        self.closed = true;
+        for id in std::mem::take(&mut self.spare).into_iter().flatten() {
+            effects.discard(self.lane(id).queue.take());
+        }
+    }
+
+    /// Frees an operation's slot if neither its lane nor a handle has it.
+    pub(super) fn free_op(&mut self, id: OpId, effects: &mut Effects) {
+        let op = &mut self.ops[id];
+        if !op.flags.queued && !op.flags.handle {
+            effects.discard(op.error.take());
+            effects.discard(op.output.take());
+            let lane = op.at.lane;
+            self.ops.give_back(id);
+            self.leave_lane(lane, effects);
+        }
+    }
+
+    /// Takes an allocation from its owner, and frees it once no operation uses it.
+    pub(super) fn orphan(&mut self, id: MemoryId, extent: Option<Extent>, effects: &mut Effects) {
+        extent.inspect(|extent| self.pool.expect(*extent));
+        self.memories[id as usize].orphan = Some(extent);
+        self.free_memory(id, effects);
+    }
+
+    pub(super) fn free_memory(&mut self, id: MemoryId, effects: &mut Effects) {
+        if let Hazards { uses: 0, orphan: Some(extent), .. } = self.memories[id as usize] {
+            self.memories.remove(id as usize);
+            if extent.is_some_and(|extent| self.pool.put(extent)) {
+                effects.push(Effect::Freed);
+            }
+        }
+    }
+
+    /// Has a full lane's work go ahead, and asks to hear promptly when some of it is over.
+    pub(super) fn hurry(&mut self, id: LaneId, effects: &mut Effects) {
+        let lane = self.lane(id);
+        let (index, next) = (lane.tail(), lane.reached + 1);
+        if next <= lane.accepted {
+            self.watch(Point { lane: id, point: next }, effects);
+        }
+        self.push(Position { lane: id, index });
+    }
+
+    #[inline]
+    pub(super) fn take_health(&mut self, health: driver::Result<()>, effects: &mut Effects) {
+        if let Err(error) = health {
+            self.lose(&Error::driver(error), effects);
+        }
+    }
+
+    /// Ends every operation, and leaks what the device may still touch.
+    #[cold]
+    pub(super) fn lose(&mut self, error: &Error, effects: &mut Effects) {
+        if self.lost.is_some() {
+            return;
+        }
+        self.lost = Some(error.clone());
+        self.pool.lose(error.clone());
+        effects.push(Effect::Freed);
+        for id in 0..self.lanes.len() as LaneId {
+            effects.push(Effect::Room(self.lane(id).room.clone()));
+            let lane = self.lane(id);
+            (lane.retired, lane.passed) = (lane.tail(), lane.tail());
+            for op in std::mem::take(&mut lane.ops) {
+                let Op { work, cursor, flags, .. } = &mut self.ops[op];
+                if *cursor > 0 {
+                    abandon(std::mem::take(work));
+                }
+                flags.queued = false;
+                self.finish(op, Some(error.clone()), effects);
+                self.free_op(op, effects);
+            }
+        }
+        let memories: Vec<_> = self.memories.iter().map(|(id, _)| id).collect();
+        for id in memories {
+            self.memories[id].uses = 0;
+            self.free_memory(id as MemoryId, effects);
+        }
+    }
+}
+
+/// Lets go of work that a lost device was given, but not of the host memory that it may touch.
+pub(super) fn abandon(work: Work) {
+    if work.host_bytes() > 0 {
+        std::mem::forget(work);
+    }
+}

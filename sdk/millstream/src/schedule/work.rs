@@ -1,0 +1,214 @@
+//! What a stream asks the scheduler to do.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use millstream_driver::{Address, Cause, Command, Timestamp};
+use smallvec::SmallVec;
+
+use super::{MemoryId, Position, Ticket};
+use crate::call::Words;
+use crate::graph::Plan;
+use crate::memory::{HostBytes, Mode};
+use crate::program::Slot;
+use crate::{Error, ErrorKind, Result};
+
+/// Some bytes of an allocation, never none, and what work does with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub(crate) memory: MemoryId,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) mode: Mode,
+}
+
+impl Access {
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.start..self.end
+    }
+}
+
+/// Work that touches only the device, and so can be a node of a graph.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a warm launch allocates nothing")]
+pub(crate) enum Action {
+    /// A `guarded` launch has no checks, so it must not start on the output of work that failed.
+    Launch {
+        program: Arc<Slot>,
+        words: Words,
+        guarded: bool,
+    },
+    Fill {
+        dst: Address,
+        bytes: u64,
+        pattern: SmallVec<[u8; 16]>,
+    },
+    Copy {
+        src: Address,
+        dst: Address,
+        bytes: u64,
+    },
+}
+
+impl Action {
+    /// The driver's command. A launch's program must be loaded.
+    pub(crate) fn command(&self) -> Command<'_> {
+        match self {
+            Self::Launch { program, words, .. } => {
+                Command::Launch { program: &program.loaded().program, words }
+            }
+            Self::Fill { dst, bytes, pattern } => {
+                Command::Fill { dst: *dst, bytes: *bytes, pattern }
+            }
+            Self::Copy { src, dst, bytes } => Command::Copy { src: *src, dst: *dst, bytes: *bytes },
+        }
+    }
+
+    pub(crate) fn program(&self) -> Option<&Arc<Slot>> {
+        match self {
+            Self::Launch { program, .. } => Some(program),
+            Self::Fill { .. } | Self::Copy { .. } => None,
+        }
+    }
+
+    pub(crate) fn is_guarded(&self) -> bool {
+        matches!(self, Self::Launch { guarded: true, .. })
+    }
+
+    /// Whether it may fail by a kernel's mistake. A launch's program must be loaded.
+    pub(crate) fn may_fault(&self) -> bool {
+        self.program().is_some_and(|program| program.loaded().may_fault())
+    }
+}
+
+/// The error for a failure that a driver reported, of `action` if it was one's.
+pub(crate) fn explain(cause: &Cause, action: Option<&Action>) -> Error {
+    let kernel = action.and_then(Action::program).map(|program| &program.loaded().lowered.kernel);
+    let what = match cause {
+        Cause::Fault(fault) => fault.describe(kernel.map_or(&[], |kernel| &kernel.sites)),
+        Cause::Kernel(what) => what.clone(),
+        Cause::Error(error) => return Error::driver(error.clone()),
+    };
+    let name = kernel.map_or("?", |kernel| &kernel.name);
+    Error::new(ErrorKind::Kernel, format!("kernel `{name}` failed: {what}"))
+}
+
+/// What a launch hands to whoever awaits it.
+pub(crate) type Output = Box<dyn Any + Send>;
+
+/// What an operation does.
+#[derive(Default)]
+#[allow(clippy::large_enum_variant, reason = "a warm launch allocates nothing")]
+pub(crate) enum Work {
+    /// Only holds a place in the order.
+    #[default]
+    Nothing,
+    Action(Action),
+    Upload {
+        src: HostBytes,
+        dst: Address,
+    },
+    Download {
+        src: Address,
+        dst: HostBytes,
+    },
+    Timestamp(Timestamp),
+    Replay(Arc<Plan>),
+    /// Starts a host future, which hands the ticket in when it ends.
+    Host(Box<dyn FnOnce(Ticket) + Send>),
+    /// The host future is running.
+    Away,
+}
+
+impl Work {
+    pub(super) fn action(&self) -> Option<&Action> {
+        if let Self::Action(action) = self { Some(action) } else { None }
+    }
+
+    /// How far an operation's cursor goes.
+    pub(super) fn steps(&self) -> u32 {
+        match self {
+            Self::Nothing => 0,
+            Self::Download { dst, .. } => u32::from(dst.len() > 0),
+            Self::Replay(plan) => plan.nodes.len() as u32,
+            _ => 1,
+        }
+    }
+
+    pub(super) fn is_guarded(&self) -> bool {
+        match self {
+            Self::Action(action) => action.is_guarded(),
+            Self::Replay(plan) => plan.guarded,
+            _ => false,
+        }
+    }
+
+    pub(super) fn host_bytes(&self) -> u64 {
+        match self {
+            Self::Upload { src: host, .. } | Self::Download { dst: host, .. } => host.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// Whose work an operation is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The user's: it is limited and counted, and a `sync` reports its failure.
+    #[default]
+    User,
+    /// A part of the user's work, which is limited, but which a later operation reports.
+    Part,
+    /// Reports the parts before it. They were let in, so it is too.
+    End,
+    /// Reports the stream's first failure that no future has.
+    Sync,
+    /// The runtime's own, which only a lost device refuses.
+    Internal,
+}
+
+impl Role {
+    pub(super) fn is_limited(self) -> bool {
+        matches!(self, Self::User | Self::Part)
+    }
+
+    pub(super) fn is_reported(self) -> bool {
+        matches!(self, Self::User | Self::End)
+    }
+}
+
+/// The outcome of work on another device. Whoever sets it then calls `Scheduler::recheck`.
+pub(crate) type Gate = Arc<OnceLock<Result<()>>>;
+
+/// An operation's ties to other devices.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// It waits for this, and fails if that did.
+    pub(crate) gate: Option<Gate>,
+    /// Called with its outcome.
+    pub(crate) then: Option<Box<dyn FnOnce(Result<()>) + Send>>,
+}
+
+/// An operation that is about to be enqueued.
+#[derive(Default)]
+pub(crate) struct Request {
+    pub(crate) work: Work,
+    pub(crate) role: Role,
+    /// Why it is refused, if the caller found that it is.
+    pub(crate) refusal: Option<Error>,
+    /// An event that it waits for.
+    pub(crate) after: Option<Position>,
+    pub(crate) links: Option<Box<Links>>,
+    /// Whether other work is already under way for it, so that it can't be cancelled.
+    pub(crate) committed: bool,
+}
+
+impl From<Result<Work>> for Request {
+    fn from(work: Result<Work>) -> Self {
+        match work {
+            Ok(work) => Self { work, ..Self::default() },
+            Err(error) => Self { refusal: Some(error), ..Self::default() },
+        }
+    }
+}

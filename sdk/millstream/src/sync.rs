@@ -1,0 +1,78 @@
+//! The lock that guards the runtime's state.
+//!
+//! It ignores poisoning, since a `Drop` must not panic. In this crate's own tests, one that is made
+//! inside a loom model is loom's, so the models run the real scheduler.
+
+#[cfg(test)]
+pub(crate) use modelled::{Mutex, MutexGuard, model};
+#[cfg(not(test))]
+pub(crate) use {plain::Mutex, std::sync::MutexGuard};
+
+mod plain {
+    use std::sync::{MutexGuard, PoisonError};
+
+    #[derive(Debug, Default)]
+    pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(std::sync::Mutex::new(value))
+        }
+
+        #[inline]
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        }
+    }
+}
+
+#[cfg(test)]
+mod modelled {
+    use std::cell::Cell;
+    use std::ops::DerefMut;
+
+    thread_local! {
+        // All of a model's threads run on the one thread of the system that started it.
+        static MODELLING: Cell<bool> = const { Cell::new(false) };
+    }
+
+    pub(crate) type MutexGuard<'a, T> = Box<dyn DerefMut<Target = T> + 'a>;
+
+    #[derive(Debug)]
+    pub(crate) enum Mutex<T> {
+        Plain(super::plain::Mutex<T>),
+        Loom(loom::sync::Mutex<T>),
+    }
+
+    impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            if MODELLING.get() {
+                Self::Loom(loom::sync::Mutex::new(value))
+            } else {
+                Self::Plain(super::plain::Mutex::new(value))
+            }
+        }
+
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            match self {
+                Self::Plain(mutex) => Box::new(mutex.lock()),
+                Self::Loom(mutex) => Box::new(mutex.lock().unwrap()),
+            }
+        }
+    }
+
+    impl<T: Default> Default for Mutex<T> {
+        fn default() -> Self {
+            Self::new(T::default())
+        }
+    }
+
+    /// Runs `test` in every interleaving that has at most three preemptions.
+    pub(crate) fn model(test: impl Fn() + Send + Sync + 'static) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound.get_or_insert(3);
+        MODELLING.set(true);
+        builder.check(test);
+        MODELLING.set(false);
+    }
+}

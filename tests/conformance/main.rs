@@ -1,0 +1,3 @@
+//! The conformance suite. It runs on the device that `MILLSTREAM_DEVICE` names, or else the CPU.
+
+mod transfers;
