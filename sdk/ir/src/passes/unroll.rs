@@ -5,6 +5,10 @@ use crate::{Builder, Kernel, Loop, Op, Space, Stmt, Value};
 /// Growth stops once a kernel has this many times the budget of one loop.
 const LOOPS_PER_KERNEL: u64 = 4;
 
+/// A loop of up to this many rounds and statements in all is unrolled in any case: it tends to run
+/// over a pixel's channels or a stencil's taps, which are then neighbours that can move together.
+const TINY: (u128, u128) = (4, 64);
+
 #[derive(Debug)]
 pub(super) struct Unroll {
     /// Whether each value goes into the index of a private array or the lane of a shuffle.
@@ -50,7 +54,8 @@ impl Unroll {
         let affordable = rounds * size <= self.budget.into()
             && builder.operations() <= LOOPS_PER_KERNEL * self.budget;
         let wanted = self.wanted_constant[repeat.counter?.value.index()];
-        (rounds <= 1 || (wanted && affordable))
+        let tiny = rounds <= TINY.0 && rounds * size <= TINY.1;
+        (rounds <= 1 || ((wanted || tiny) && affordable))
             .then(|| (0..rounds as i128).map(move |round| start + round * i128::from(step)))
     }
 }
