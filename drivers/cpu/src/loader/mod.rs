@@ -1,0 +1,67 @@
+//! Links compiled objects into the process, and takes them out again.
+
+mod orc;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use millstream_ir::abi;
+
+use self::orc::{Jit, Library, Object};
+
+/// The process's one linker. It is never torn down, since workers may run its code during exit.
+static LINKER: Mutex<Option<Linker>> = Mutex::new(None);
+
+/// Objects that nothing runs any more. Unlinking may wait for a link, which `Drop` must not.
+static RETIRED: Mutex<Vec<Object>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Each object has a library to itself, so that equal names don't clash. ORC's C interface can't
+/// remove a library, so empty ones are used again.
+struct Linker {
+    jit: Jit,
+    empty: Vec<Library>,
+}
+
+impl Linker {
+    fn sweep(&mut self) {
+        let retired = std::mem::take(&mut *lock(&RETIRED));
+        self.empty.extend(retired.into_iter().filter_map(|object| self.jit.remove(object)));
+    }
+}
+
+/// An object's code, which is in memory at least until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Linked(Option<Object>);
+
+impl Drop for Linked {
+    fn drop(&mut self) {
+        lock(&RETIRED).extend(self.0.take());
+    }
+}
+
+/// Links a relocatable object whose `symbol` is a kernel's entry point, or says why it can't.
+pub(crate) fn link(code: &[u8], symbol: &str) -> Result<(abi::CpuEntry, Linked), String> {
+    let mut linker = lock(&LINKER);
+    let linker = match &mut *linker {
+        Some(linker) => linker,
+        none => none.insert(Linker { jit: Jit::new()?, empty: Vec::new() }),
+    };
+    linker.sweep();
+    let library = linker.empty.pop().map_or_else(|| linker.jit.library(), Ok)?;
+    let (object, entry) = linker.jit.add(library, code, symbol);
+    let linked = Linked(Some(object));
+    Ok((entry?, linked))
+}
+
+/// Gives back the memory of the objects that have been dropped. [`link`] does so too.
+pub(crate) fn sweep() {
+    if let Some(linker) = &mut *lock(&LINKER) {
+        linker.sweep();
+    }
+}
