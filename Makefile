@@ -10,12 +10,16 @@ endif
 # The GPU that test-gpu uses.
 GPU ?= cuda:0
 
-.PHONY: help setup demo test test-gpu book
+# The peers that bench has to build. cuda-async needs the CUDA toolkit and libclang.
+PEERS ?= $(if $(shell command -v nvcc),cuda-async)
+
+.PHONY: help setup demo test test-gpu bench book
 
 help:
 	@echo 'make demo       run the image service, send it requests and check them (IMAGE=photo.jpg for your own)'
 	@echo 'make test       run every test, and the conformance suite on the cpu and check devices'
 	@echo 'make test-gpu   run the conformance suite on an NVIDIA GPU (GPU=cuda:1 for another)'
+	@echo 'make bench      measure Millstream beside its peers (ROWS=gpu/kernel for some rows only)'
 	@echo 'make book       build the book into book/book'
 
 setup:
@@ -31,6 +35,9 @@ test: setup
 
 test-gpu: setup
 	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace --test conformance
+
+bench: setup
+	cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)
 
 book:
 	@scripts/setup mdbook

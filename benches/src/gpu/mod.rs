@@ -1,0 +1,81 @@
+//! The rows that need an NVIDIA GPU. The peers' kernels also need `nvcc`.
+
+#[cfg(feature = "cuda-async")]
+mod async_peer;
+mod compile;
+mod graphs;
+mod kernels;
+mod latency;
+mod raw;
+mod throughput;
+mod transfers;
+
+use anyhow::{Result, ensure};
+use millstream::{Buffer, Device, DeviceStream};
+
+use crate::harness::Suite;
+use crate::kernels::BUMP_THREADS;
+use raw::Raw;
+
+const RAW: &str = "driver calls";
+const CUDA_ASYNC: &str = "cuda-async 0.5";
+
+/// Those of `peers` that this build has.
+fn built(peers: &[&'static str]) -> Vec<&'static str> {
+    let is_built = |&peer: &&str| peer != CUDA_ASYNC || cfg!(feature = "cuda-async");
+    peers.iter().copied().filter(is_built).collect()
+}
+
+/// The GPU, as Millstream and as its peers see it.
+struct Gpu {
+    device: Device,
+    raw: Raw,
+}
+
+pub(crate) async fn run(suite: &mut Suite) {
+    if !suite.wants("gpu") {
+        return;
+    }
+    let open = async { anyhow::Ok(Gpu { device: Device::cuda(0).await?, raw: Raw::open()? }) };
+    let gpu = match open.await {
+        Ok(gpu) => gpu,
+        Err(why) => return suite.skip("gpu", why),
+    };
+    let (info, cores) =
+        (gpu.device.info(), std::thread::available_parallelism().map_or(1, usize::from));
+    suite.describe(format!("gpu: {}, {}, on a host with {cores} cores", info.name, info.driver));
+    if !cfg!(feature = "cuda-async") {
+        suite.skip(CUDA_ASYNC, "this build lacks the `cuda-async` feature");
+    }
+    macro_rules! groups {
+        ($($name:literal => $run:path,)*) => {$(
+            if suite.wants($name) {
+                let outcome = $run(suite, &gpu).await;
+                suite.conclude($name, outcome);
+            }
+        )*};
+    }
+    groups! {
+        "gpu/tiny" => latency::tiny,
+        "gpu/wait" => latency::long,
+        "gpu/burst" => throughput::burst,
+        "gpu/tasks" => throughput::tasks,
+        "gpu/queued" => throughput::queued,
+        "gpu/replay" => graphs::replay,
+        "gpu/capture" => graphs::capture,
+        "gpu/transfer" => transfers::run,
+        "gpu/kernel" => kernels::run,
+        "gpu/compile" => compile::run,
+    }
+}
+
+/// Checks that a buffer was bumped once for each launch.
+fn check_counts(who: &str, counts: &[u32], launches: usize) -> Result<()> {
+    let right = counts == [launches as u32; BUMP_THREADS];
+    ensure!(right, "{who} counted {counts:?} in {launches} launches");
+    Ok(())
+}
+
+async fn check_ours(stream: &DeviceStream, counts: &Buffer<u32>, launches: usize) -> Result<()> {
+    check_counts("Millstream", &stream.read(counts).await?, launches)
+}
