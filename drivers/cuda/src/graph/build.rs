@@ -7,7 +7,7 @@ use std::{ptr, slice};
 use millstream_driver::{Callback, Command, Error, Node, Result};
 use smallvec::SmallVec;
 
-use super::{Areas, NativeGraph, area_count, edges};
+use super::{Areas, NativeGraph, area_count};
 use crate::code::{Foreign, Native};
 use crate::device::Device;
 use crate::faults::Faults;
@@ -47,7 +47,7 @@ impl NativeGraph {
         unsafe { context.graph_create(&mut builder.graph, 0) }?;
         let mut built: Vec<Ends> = Vec::with_capacity(nodes.len());
         let mut slots = (0..).map(|index| faults.slot(index));
-        for (node, after) in nodes.iter().zip(edges::reduce(nodes.iter().map(|node| node.after))) {
+        for &Node { command, after } in nodes {
             let mut before = Ends::default();
             before.nodes.extend(after.iter().flat_map(|&at| &built[at as usize].nodes).copied());
             before.nodes.sort_unstable();
@@ -55,7 +55,7 @@ impl NativeGraph {
             if let [only] = after[..] {
                 before.blocks = built[only as usize].blocks;
             }
-            built.push(builder.add(node.command, &before, &mut slots)?);
+            built.push(builder.add(command, &before, &mut slots)?);
         }
 
         let mut exec = GraphExec::default();

@@ -6,7 +6,6 @@
 //! follows a reported one needs nothing.
 
 mod build;
-mod edges;
 
 use millstream_driver::Result;
 use millstream_ir::Fault;
