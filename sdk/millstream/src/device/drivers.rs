@@ -96,10 +96,16 @@ mod cpu {
     use super::{Arc, Driver, Info, driver};
 
     pub(super) fn open() -> driver::Result<Arc<dyn Driver>> {
+        #[cfg(feature = "cpu")]
+        return Ok(Arc::new(millstream_cpu::CpuDriver::open()?));
+        #[cfg(not(feature = "cpu"))]
         super::left_out("cpu")
     }
 
     pub(super) fn describe() -> driver::Result<Info> {
+        #[cfg(feature = "cpu")]
+        return millstream_cpu::CpuDriver::describe();
+        #[cfg(not(feature = "cpu"))]
         super::left_out("cpu")
     }
 }
