@@ -88,6 +88,7 @@ pub(super) fn list() -> Vec<Info> {
     cuda::list().unwrap_or_default().into_iter().chain(cpu::describe()).collect()
 }
 
+#[cfg(not(all(feature = "cpu", feature = "cuda")))]
 fn left_out<T>(feature: &str) -> driver::Result<T> {
     Err(driver::Error::Unavailable(format!("Millstream was built without its `{feature}` feature")))
 }
