@@ -1,3 +1,4 @@
 //! The conformance suite. It runs on the device that `MILLSTREAM_DEVICE` names, or else the CPU.
 
+mod maths;
 mod transfers;

@@ -1,5 +1,7 @@
 //! What the modules of the conformance suite share.
 
+pub mod maths;
+
 use std::process::{Command, Output};
 
 use millstream::{Device, DeviceOptions};
