@@ -1,0 +1,83 @@
+//! Compares a device with the interpreter, and shrinks a kernel on which they differ.
+
+use std::sync::Arc;
+
+use millstream_check::CheckDriver;
+use millstream_driver::{Driver, Kind};
+use millstream_ir::{Compare, Memory, Tailoring, eval, specialize, verify};
+
+use super::case::Case;
+use super::generator::Recipe;
+use super::runner::{Outcome, Runner};
+use super::search::shrink;
+
+pub(super) struct Judge {
+    reference: Runner,
+    subject: Runner,
+    kind: Kind,
+}
+
+impl Judge {
+    pub(super) fn new(driver: Arc<dyn Driver>) -> Self {
+        let (kind, reference) = (driver.info().kind, Runner::new(Arc::new(CheckDriver::new())));
+        Self { reference, subject: Runner::new(driver), kind }
+    }
+
+    /// What the interpreter makes of a case.
+    pub(super) fn expected(&mut self, case: &Case) -> Result<Outcome, String> {
+        verify(&case.kernel).map_err(|error| format!("the kernel is not valid: {error}"))?;
+        self.reference.run(case).map_err(|error| format!("on the interpreter: {error}"))
+    }
+
+    /// Says how the device differs from the interpreter, if it does. The interpreter itself is
+    /// tried on the kernel as optimised, which tells the optimiser's faults from a back end's.
+    pub(super) fn compare(&mut self, case: &Case) -> Result<(), String> {
+        let expected = self.expected(case)?;
+        let mut tried = case.clone();
+        if self.kind == Kind::Check {
+            let lockstep = case.shape.threads() % 3 > 0;
+            let tailoring = Tailoring { unroll_budget: 400, lockstep, expand: &|_, _| None };
+            let optimised = specialize(&case.kernel, &case.shape.variant, tailoring);
+            tried.kernel = Arc::new(optimised.kernel);
+        }
+        let actual = self.subject.run(&tried)?;
+        match (&expected.fault, &actual.fault) {
+            (None, None) => same_scalars(case, &expected, &actual),
+            (Some(expected), Some(actual)) if expected == actual || !case.has_one_fault => Ok(()),
+            (expected, actual) => Err(format!("the fault is {actual:?}, not {expected:?}")),
+        }
+    }
+
+    /// Tries one seed, and describes the smallest failing kernel that it leads to.
+    pub(super) fn try_seed(&mut self, seed: u64) -> Result<(), String> {
+        let recipe = Recipe::new(seed, self.kind != Kind::Cuda);
+        shrink(recipe, |case| self.compare(case))
+    }
+}
+
+pub(super) fn same_scalars(
+    case: &Case,
+    expected: &Outcome,
+    actual: &Outcome,
+) -> Result<(), String> {
+    for (number, (expected, actual)) in (0..).zip(expected.slices.iter().zip(&actual.slices)) {
+        let ty = case.kernel.memory_ty(Memory::Param(number));
+        let is_nan = |bits| eval::compare(Compare::Ne, ty, bits, bits);
+        let differs = |&index: &usize| {
+            expected[index] != actual[index] && !(is_nan(expected[index]) && is_nan(actual[index]))
+        };
+        let wrong: Vec<usize> = (0..expected.len()).filter(differs).collect();
+        if let Some(&first) = wrong.first() {
+            return Err(format!(
+                "scalar {first} of p{number} is {} ({:#x}), not {} ({:#x}); {} differ, from {:?}",
+                ty.show(actual[first]),
+                actual[first],
+                ty.show(expected[first]),
+                expected[first],
+                wrong.len(),
+                &wrong[..wrong.len().min(12)],
+            ));
+        }
+    }
+    Ok(())
+}
