@@ -18,7 +18,7 @@ pub(crate) async fn measure(
     let exhaustive = precision == Precision::Single && !function.is_binary;
     let (full, batch_size) = match precision {
         Precision::Single if exhaustive => (1 << 31, 1 << 19),
-        Precision::Single => (1 << 27, 1 << 18),
+        Precision::Single => (1 << 26, 1 << 18),
         Precision::Double => (1 << 17, 1 << 9),
     };
     let total = u32::div_ceil(full, stride);

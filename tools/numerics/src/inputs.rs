@@ -57,18 +57,18 @@ pub fn samples(
 fn number(random: &mut SmallRng, precision: Precision) -> f64 {
     let (fraction, greatest) = precision.shape();
     let unit: f64 = random.random();
+    let kind = random.random_range(0..8);
     let mut scaled =
         |low: i32, high: i32| libm::scalbn(1.0 + unit, random.random_range(low..=high));
-    let choices = [
-        scaled(-greatest - fraction, greatest),
-        scaled(-greatest - fraction, -greatest),
-        scaled(-12, 10),
-        scaled(-3, 2),
-        1.0 + scaled(-fraction, -2),
-        1.0 - scaled(-fraction, -2),
-        scaled(0, fraction).round() * FRAC_PI_2,
-        2.0 * unit,
-    ];
-    let size = choices[random.random_range(0..choices.len())];
+    let size = match kind {
+        0 => scaled(-greatest - fraction, greatest),
+        1 => scaled(-greatest - fraction, -greatest),
+        2 => scaled(-12, 10),
+        3 => scaled(-3, 2),
+        4 => 1.0 + scaled(-fraction, -2),
+        5 => 1.0 - scaled(-fraction, -2),
+        6 => scaled(0, fraction).round() * FRAC_PI_2,
+        _ => 2.0 * unit,
+    };
     if random.random_ratio(1, 3) { -size } else { size }
 }
