@@ -52,7 +52,8 @@ async fn results_that_people_expect_to_be_exact_are_exact() {
     let stream = device().await.stream();
     let powers = || (-149..128).map(|n| (f64::from(n), 2f64.powi(n)));
     let whole = || (1..100).map(f64::from);
-    let cases: [(&str, Vec<([f64; 2], f64)>); 7] = [
+    type Case = ([f64; 2], f64);
+    let cases: [(&str, Vec<Case>); 7] = [
         ("exp2", powers().map(|(n, power)| ([n, 0.0], power)).collect()),
         ("log2", powers().map(|(n, power)| ([power, 0.0], n)).collect()),
         ("powf", powers().map(|(n, power)| ([2.0, n], power)).collect()),
