@@ -72,10 +72,10 @@ pub struct ForeignLaunch<'a> {
     pub threads: [u32; 3],
     /// The bytes of dynamic shared memory.
     pub shared_bytes: u32,
-    /// The bits of each argument, zero-extended.
+    /// The bytes of the arguments. Each starts a new word.
     pub words: &'a [u64],
     /// The size in bytes of each argument.
-    pub sizes: &'a [u8],
+    pub sizes: &'a [usize],
 }
 
 /// A function of a raw stream and some words, which says why if it fails.

@@ -12,6 +12,7 @@ mod device;
 mod element;
 mod error;
 mod graph;
+pub mod interop;
 pub mod lang;
 mod launch;
 mod memory;

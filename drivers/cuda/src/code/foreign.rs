@@ -62,8 +62,12 @@ impl Foreign {
         if let Some(mistake) = kernel.mistake(launch) {
             return Err(Error::InvalidArgument(format!("`{}` {mistake}", kernel.name)));
         }
-        let arguments: Arguments =
-            launch.words.iter().map(|word| std::ptr::from_ref(word).cast()).collect();
+        let mut next = launch.words.as_ptr();
+        let place = |size: &usize| {
+            let after = next.wrapping_add(size.div_ceil(8));
+            std::mem::replace(&mut next, after).cast()
+        };
+        let arguments: Arguments = launch.sizes.iter().map(place).collect();
         take(Step::Launch(Launch {
             function: kernel.entry.function,
             grid: launch.blocks,
@@ -90,7 +94,7 @@ impl Foreign {
         if taken.len() != given.len() {
             return Some(format!("takes {} arguments, not {}", taken.len(), given.len()));
         }
-        let wrong = (0..taken.len()).find(|&index| taken[index] != given[index].into())?;
+        let wrong = (0..taken.len()).find(|&index| taken[index] != given[index])?;
         let (taken, given) = (taken[wrong], given[wrong]);
         Some(format!("takes {taken} bytes as argument {}, not {given}", wrong + 1))
     }

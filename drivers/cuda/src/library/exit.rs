@@ -15,7 +15,9 @@ static CALLS: AtomicUsize = AtomicUsize::new(0);
 /// Handlers run in reverse order, so one that is registered after the driver's runs before it.
 pub(crate) fn register() {
     extern "C" fn on_exit() {
-        CALLS.fetch_or(EXITING, SeqCst);
+        if CALLS.fetch_or(EXITING, SeqCst) & EXITING != 0 {
+            return;
+        }
         // A call that waits for a long kernel must not hold up the exit.
         let deadline = Instant::now() + Duration::from_millis(500);
         while CALLS.load(SeqCst) != EXITING && Instant::now() < deadline {

@@ -10,7 +10,7 @@ use millstream_driver::{Error, Result};
 use millstream_ir::CompileError;
 
 use super::types::Status;
-use super::{Lookup, required};
+use super::{Lookup, exit, required};
 
 type Program = *mut c_void;
 type Text = *const c_char;
@@ -54,6 +54,7 @@ impl Nvrtc {
                     return Err(Error::Unavailable(message.into()));
                 }
                 Nvrtc::resolve(&|name| NonNull::new(*sys::culib().get(name.as_bytes()).ok()?))
+                    .inspect(|_| exit::register())
             }
         });
         NVRTC.as_ref().map_err(Error::clone)
@@ -129,7 +130,7 @@ impl Nvrtc {
         // to the program, and is copied.
         unsafe {
             (self.add_name)(program, entry.as_ptr());
-            if (self.compile)(program, options.len() as i32, options.as_ptr()) != 0
+            if exit::guard(|| (self.compile)(program, options.len() as i32, options.as_ptr())) != 0
                 || (self.lowered_name)(program, entry.as_ptr(), &mut symbol) != 0
             {
                 let log = self.log.get(program);

@@ -9,7 +9,8 @@ fn chain(gpu: &Gpu, input: Address, work: Address, length: u32) -> Graph {
     let (words, order) = (words(0, work, true), Vec::from_iter(0..length));
     let copy = Node { command: Command::Copy { src: input, dst: work, bytes: 8 }, after: &[] };
     let command = Command::Launch { program: &gpu.probe, words: &words };
-    let launches = (1..=length as usize).map(|node| Node { command, after: &order[node - 1..node] });
+    let launches =
+        (1..=length as usize).map(|node| Node { command, after: &order[node - 1..node] });
     let nodes: Vec<_> = [copy].into_iter().chain(launches).collect();
     block_on(gpu.driver.graph(&nodes)).unwrap().unwrap()
 }

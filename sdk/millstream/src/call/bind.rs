@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
     }
 }
 
-fn checked_block(block: [u64; 3]) -> Result<[u32; 3], String> {
+pub(crate) fn checked_block(block: [u64; 3]) -> Result<[u32; 3], String> {
     let (along, total) = (limits::BLOCK, limits::BLOCK_THREADS);
     if (0..3).all(|axis| block[axis] <= along[axis]) && block.iter().product::<u64>() <= total {
         return Ok(block.map(|threads| threads as u32));

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use millstream_ir::{LowerOptions, abi};
 use smallvec::SmallVec;
 
-pub(crate) use bind::Touches;
+pub(crate) use bind::{Touches, checked_block};
 pub use dims::Dims;
 #[cfg(feature = "cuda")]
 pub(crate) use inspect::dump_ptx;

@@ -25,6 +25,7 @@ fn describe(node: &Node) -> (&str, String) {
         Action::Copy { bytes, .. } => {
             (if node.is_upload { "upload" } else { "copy" }, format!("{bytes} bytes"))
         }
+        Action::Foreign(foreign) => foreign.describe(),
         Action::Launch { program, words, .. } => {
             let variant = program.loaded().variant;
             let (size, block) =
@@ -40,7 +41,7 @@ fn describe(node: &Node) -> (&str, String) {
 }
 
 /// "640x480", with the axes of size 1 left off the end.
-fn axes(sizes: &[u64]) -> String {
+pub(crate) fn axes(sizes: &[u64]) -> String {
     let rank = sizes.iter().rposition(|size| *size != 1).unwrap_or(0) + 1;
     sizes[..rank].iter().map(u64::to_string).collect::<Vec<_>>().join("x")
 }

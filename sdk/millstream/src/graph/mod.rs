@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use dot::axes;
 pub(crate) use plan::Plan;
 pub(crate) use recorder::Recorder;
 

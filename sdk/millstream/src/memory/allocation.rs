@@ -27,8 +27,10 @@ pub(crate) struct Allocation {
     pub(crate) device: Device,
     pub(crate) id: MemoryId,
     pub(crate) bytes: u64,
-    /// `None` if it is empty, or only pretends to be memory.
+    /// `None` if it is empty, is another library's, or only pretends to be memory.
     extent: Option<Extent>,
+    /// Its first byte, if it has any.
+    address: Option<Address>,
     birth: AtomicU8,
     entry: Entry,
 }
@@ -55,23 +57,38 @@ impl Allocation {
         let entry = Entry::new()?;
         let block =
             if bytes > 0 { Some(scheduler.pool.allocate(bytes, patient).await?) } else { None };
-        Ok(Self::new(device, bytes, block.map(|block| block.into_extent()), birth, entry))
+        let extent = block.map(|block| block.into_extent());
+        Ok(Self::new(device, bytes, extent, extent.map(|extent| extent.address), birth, entry))
     }
 
     /// An allocation with no memory behind it, which can be ordered by but never touched.
     pub(crate) fn pretend(device: &Device, bytes: u64) -> Result<Arc<Self>> {
-        Ok(Self::new(device, bytes, None, Birth::Recorded, Entry::new()?))
+        Ok(Self::new(device, bytes, None, None, Birth::Recorded, Entry::new()?))
+    }
+
+    /// Another library's memory. Its `owner` is dropped once no work or graph uses it.
+    pub(crate) fn adopt(
+        device: &Device,
+        address: Address,
+        bytes: u64,
+        owner: Box<dyn Send>,
+    ) -> Result<Arc<Self>> {
+        let allocation = Self::new(device, bytes, None, Some(address), Birth::Born, Entry::new()?);
+        device.scheduler().keep_with_memory(allocation.id, owner);
+        Ok(allocation)
     }
 
     fn new(
         device: &Device,
         bytes: u64,
         extent: Option<Extent>,
+        address: Option<Address>,
         birth: Birth,
         entry: Entry,
     ) -> Arc<Self> {
         let (id, birth) = (device.scheduler().add_memory(), AtomicU8::new(birth as u8));
-        let allocation = Arc::new(Self { device: device.clone(), id, bytes, extent, birth, entry });
+        let allocation =
+            Arc::new(Self { device: device.clone(), id, bytes, extent, address, birth, entry });
         allocation.entry.point_at(Arc::as_ptr(&allocation));
         allocation
     }
@@ -163,7 +180,7 @@ impl<'a> Touch<'a> {
 
     #[inline]
     pub(crate) fn address(&self) -> Address {
-        self.allocation().extent.map_or(0, |extent| extent.address + self.offset)
+        self.allocation().address.map_or(0, |address| address + self.offset)
     }
 
     /// `None` if it is empty.

@@ -43,6 +43,8 @@ pub(super) struct Hazards {
     pub(super) uses: usize,
     /// Its owner is gone, and this goes back to the pool after the last use.
     pub(super) orphan: Option<Option<Extent>>,
+    /// What keeps another library's memory alive.
+    pub(super) owner: Option<Box<dyn Send>>,
 }
 
 /// What an access finds in a part of its range.

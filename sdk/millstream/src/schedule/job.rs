@@ -141,11 +141,7 @@ impl State {
                 lane.accepted = job.point;
                 (lane.unwanted, lane.want_last) = ((!job.wanted).then_some(op.at.index), false);
                 (op.cursor, op.flags.waited) = (end, true);
-                op.flags.sure = !op.flags.doomed
-                    && op
-                        .work
-                        .action()
-                        .is_some_and(|action| action.is_guarded() && !action.may_fault());
+                op.flags.sure = !op.flags.doomed && op.work.action().is_some_and(Action::is_sure);
                 let half_full = 2 * (lane.accepted - lane.reached) > window;
                 if op.cursor == op.work.steps() {
                     self.pass(job.op, effects);

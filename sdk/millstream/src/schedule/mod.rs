@@ -203,6 +203,11 @@ impl Scheduler {
         self.state.lock().memories.insert(Default::default()) as MemoryId
     }
 
+    /// Keeps `owner` until the memory is dropped and its work has retired.
+    pub(crate) fn keep_with_memory(&self, id: MemoryId, owner: Box<dyn Send>) {
+        self.state.lock().memories[id as usize].owner = Some(owner);
+    }
+
     /// Gives `extent` back to the pool once the work that was enqueued on it has retired.
     pub(crate) fn drop_memory(self: &Arc<Self>, id: MemoryId, extent: Option<Extent>) {
         self.update(|state, effects| state.orphan(id, extent, effects));

@@ -150,7 +150,7 @@ impl State {
 
     pub(super) fn free_memory(&mut self, id: MemoryId, effects: &mut Effects) {
         if let Hazards { uses: 0, orphan: Some(extent), .. } = self.memories[id as usize] {
-            self.memories.remove(id as usize);
+            effects.discard(self.memories.remove(id as usize).owner);
             if extent.is_some_and(|extent| self.pool.put(extent)) {
                 effects.push(Effect::Freed);
             }

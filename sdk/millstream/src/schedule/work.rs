@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{MemoryId, Position, Ticket};
 use crate::call::Words;
 use crate::graph::Plan;
+use crate::interop::Foreign;
 use crate::memory::{HostBytes, Mode};
 use crate::program::Slot;
 use crate::{Error, ErrorKind, Result};
@@ -49,6 +50,7 @@ pub(crate) enum Action {
         dst: Address,
         bytes: u64,
     },
+    Foreign(Arc<Foreign>),
 }
 
 impl Action {
@@ -62,18 +64,25 @@ impl Action {
                 Command::Fill { dst: *dst, bytes: *bytes, pattern }
             }
             Self::Copy { src, dst, bytes } => Command::Copy { src: *src, dst: *dst, bytes: *bytes },
+            Self::Foreign(foreign) => foreign.command(),
         }
     }
 
     pub(crate) fn program(&self) -> Option<&Arc<Slot>> {
         match self {
             Self::Launch { program, .. } => Some(program),
-            Self::Fill { .. } | Self::Copy { .. } => None,
+            Self::Fill { .. } | Self::Copy { .. } | Self::Foreign(_) => None,
         }
     }
 
     pub(crate) fn is_guarded(&self) -> bool {
-        matches!(self, Self::Launch { guarded: true, .. })
+        matches!(self, Self::Launch { guarded: true, .. } | Self::Foreign(_))
+    }
+
+    /// Whether it is sure to succeed once the driver has accepted it.
+    pub(crate) fn is_sure(&self) -> bool {
+        let is_library = matches!(self, Self::Foreign(foreign) if foreign.is_library());
+        self.is_guarded() && !self.may_fault() && !is_library
     }
 
     /// Whether it may fail by a kernel's mistake. A launch's program must be loaded.

@@ -1,0 +1,109 @@
+//! Works with CUDA code, libraries and memory that are not Millstream's.
+//!
+//! | To | Use |
+//! |---|---|
+//! | launch PTX, a cubin or CUDA C | [`ForeignKernel`] and [`DeviceStream::launch_foreign`] |
+//! | call a library such as cuBLAS | [`DeviceStream::call_library`] |
+//! | use memory that another library allocated | [`Device::adopt`] |
+//!
+//! Such work declares the slices that it touches, as [`Arguments`]. It is then awaited, ordered,
+//! marked and captured like any other, and never starts on the output of work that failed. Nothing
+//! checks what it really does, so it is `unsafe`: an illegal access or a trap loses the device.
+//!
+//! Millstream runs in the device's primary context, as cudarc and the CUDA runtime do. On a device
+//! that is not a CUDA one, all of this is `Unsupported`.
+
+mod adopt;
+mod arguments;
+mod kernel;
+mod library;
+
+use std::sync::Arc;
+
+use millstream_driver::{Callback, Command, ForeignLaunch};
+
+pub use arguments::Arguments;
+use kernel::Loaded;
+pub use kernel::{ForeignCall, ForeignKernel};
+pub use library::RawCall;
+
+#[cfg(doc)]
+use crate::DeviceStream;
+use crate::background::CHORES;
+use crate::graph::axes;
+use crate::{Device, DeviceKind, Error, ErrorKind, Result};
+
+/// Work that the driver hands to code from elsewhere.
+pub(crate) struct Foreign {
+    code: Code,
+    words: Vec<u64>,
+}
+
+enum Code {
+    Kernel {
+        kernel: Arc<Loaded>,
+        blocks: [u32; 3],
+        threads: [u32; 3],
+        shared_bytes: u32,
+        sizes: Vec<usize>,
+    },
+    Library(Callback),
+}
+
+impl Foreign {
+    pub(crate) fn command(&self) -> Command<'_> {
+        let words = &self.words;
+        match self.code {
+            Code::Kernel { ref kernel, blocks, threads, shared_bytes, ref sizes } => {
+                let program = &kernel.program;
+                Command::Foreign(ForeignLaunch {
+                    program,
+                    blocks,
+                    threads,
+                    shared_bytes,
+                    words,
+                    sizes,
+                })
+            }
+            Code::Library(ref callback) => Command::Callback { callback, words },
+        }
+    }
+
+    pub(crate) fn is_library(&self) -> bool {
+        matches!(self.code, Code::Library(_))
+    }
+
+    /// Its name and its size, for a graph's picture.
+    pub(crate) fn describe(&self) -> (&str, String) {
+        match &self.code {
+            Code::Kernel { kernel, blocks, threads, .. } => {
+                let [blocks, threads] = [blocks, threads].map(|size| axes(&size.map(u64::from)));
+                (&kernel.name, format!("{blocks} blocks of {threads} threads"))
+            }
+            Code::Library(_) => ("library call", String::new()),
+        }
+    }
+}
+
+fn require_cuda(device: &Device, what: &str) -> Result<()> {
+    let info = device.info();
+    let refuse = || format!("{what} needs a CUDA device, and this one is {}", info.id);
+    if info.kind == DeviceKind::Cuda {
+        Ok(())
+    } else {
+        Err(Error::new(ErrorKind::Unsupported, refuse()))
+    }
+}
+
+/// Something of another library's, which is dropped in the background: freeing its memory or its
+/// handles may wait for the whole device.
+struct Guest<T: Send + 'static>(Option<T>);
+
+impl<T: Send + 'static> Drop for Guest<T> {
+    fn drop(&mut self) {
+        let guest = self.0.take();
+        if std::mem::needs_drop::<T>() {
+            CHORES.detach(move || drop(guest));
+        }
+    }
+}
