@@ -1,9 +1,8 @@
 //! A kernel with all that one launch of it needs.
 
-use std::fmt;
 use std::sync::Arc;
 
-use millstream_ir::{Geometry, Kernel, Scalar, Variant};
+use millstream_ir::{Geometry, Kernel, Memory, Op, Scalar, Stmt, Variant};
 
 use super::rng::Rng;
 
@@ -19,12 +18,10 @@ pub(super) struct Case {
 
 #[derive(Clone, Debug)]
 pub(super) enum Argument {
-    Scalar(Scalar, u64),
+    /// A scalar, and the seed of its other values if it may have any.
+    Scalar { ty: Scalar, bits: u64, variety: Option<u64> },
     /// The bits of a slice's scalars, and how many elements it starts past an aligned address.
-    Slice {
-        scalars: Vec<u64>,
-        offset: u64,
-    },
+    Slice { scalars: Vec<u64>, offset: u64 },
 }
 
 /// The variant and size of a launch.
@@ -100,17 +97,42 @@ impl Shape {
     }
 }
 
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:?}, size {:?}", self.shape.variant, self.shape.size)?;
-        for (number, argument) in self.arguments.iter().enumerate() {
-            match argument {
-                Argument::Scalar(ty, bits) => write!(f, "p{number} = {}; ", ty.show(*bits))?,
-                Argument::Slice { scalars, .. } => {
-                    write!(f, "p{number} has {} scalars; ", scalars.len())?;
-                }
-            }
+impl Case {
+    /// The same kernel with other arguments, but for round 0. Launches cost far less than compiling.
+    pub(super) fn varied(&self, round: u64) -> Self {
+        let mut case = self.clone();
+        for argument in case.arguments.iter_mut().filter(|_| round > 0) {
+            let Argument::Scalar { ty, bits, variety: Some(seed) } = argument else { continue };
+            let mut rng = Rng(*seed ^ round << 32);
+            let number = match rng.below(10) {
+                _ if !ty.is_int() => rng.bits(*ty).into(),
+                0..3 => continue,
+                3 | 4 => ty.to_int(*bits) + rng.within(-3..4),
+                5 => rng.pick(&[-1, 0, 1, 1, 2, 31, 32, 33]),
+                6 => rng.within(-40..140),
+                7 => rng.pick(&[ty.max_int(), ty.min_int()]) + rng.within(-40..40),
+                8 => rng.near_wrap(),
+                _ => rng.bits(*ty).into(),
+            };
+            *bits = ty.wrap(number);
         }
-        write!(f, "\n{}", self.kernel)
+        case
+    }
+
+    /// The scalars that the kernel reads, and the length of each slice that it uses.
+    pub(super) fn describe_arguments(&self) -> String {
+        let describe = |(number, argument): (u32, &Argument)| {
+            let is_used = self.kernel.any(|stmt| {
+                matches!(stmt, Stmt::Let(_, Op::Param(n)) if *n == number)
+                    || stmt.access().is_some_and(|at| at.memory == Memory::Param(number))
+            });
+            is_used.then(|| match argument {
+                Argument::Scalar { ty, bits, .. } => format!("p{number} = {}", ty.show(*bits)),
+                Argument::Slice { scalars, .. } => {
+                    format!("p{number} of {} scalars", scalars.len())
+                }
+            })
+        };
+        (0..).zip(&self.arguments).filter_map(describe).collect::<Vec<_>>().join(", ")
     }
 }

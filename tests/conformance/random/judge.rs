@@ -11,6 +11,9 @@ use super::generator::Recipe;
 use super::runner::{Outcome, Runner};
 use super::search::shrink;
 
+/// How many sets of arguments each kernel is launched with.
+const LAUNCHES: u64 = 8;
+
 pub(super) struct Judge {
     reference: Runner,
     subject: Runner,
@@ -25,14 +28,14 @@ impl Judge {
 
     /// What the interpreter makes of a case.
     pub(super) fn expected(&mut self, case: &Case) -> Result<Outcome, String> {
-        verify(&case.kernel).map_err(|error| format!("the kernel is not valid: {error}"))?;
-        self.reference.run(case).map_err(|error| format!("on the interpreter: {error}"))
+        let program = self.reference.load(case)?;
+        self.reference.run(&program, case).map_err(|error| format!("on the interpreter: {error}"))
     }
 
     /// Says how the device differs from the interpreter, if it does. The interpreter itself is
     /// tried on the kernel as optimised, which tells the optimiser's faults from a back end's.
     pub(super) fn compare(&mut self, case: &Case) -> Result<(), String> {
-        let expected = self.expected(case)?;
+        verify(&case.kernel).map_err(|error| format!("the kernel is not valid: {error}"))?;
         let mut tried = case.clone();
         if self.kind == Kind::Check {
             let lockstep = case.shape.threads() % 3 > 0;
@@ -40,12 +43,18 @@ impl Judge {
             let optimised = specialize(&case.kernel, &case.shape.variant, tailoring);
             tried.kernel = Arc::new(optimised.kernel);
         }
-        let actual = self.subject.run(&tried)?;
-        match (&expected.fault, &actual.fault) {
-            (None, None) => same_scalars(case, &expected, &actual),
-            (Some(expected), Some(actual)) if expected == actual || !case.has_one_fault => Ok(()),
-            (expected, actual) => Err(format!("the fault is {actual:?}, not {expected:?}")),
-        }
+        let program = self.subject.load(&tried)?;
+        (0..LAUNCHES).map(|round| case.varied(round)).try_for_each(|case| {
+            let expected = self.expected(&case)?;
+            let verdict = self.subject.run(&program, &case).and_then(|actual| {
+                match (&expected.fault, &actual.fault) {
+                    (None, None) => same_scalars(&case, &expected, &actual),
+                    (Some(a), Some(b)) if a == b || !case.has_one_fault => Ok(()),
+                    (expected, actual) => Err(format!("the fault is {actual:?}, not {expected:?}")),
+                }
+            });
+            verdict.map_err(|complaint| format!("{complaint}\nwith {}", case.describe_arguments()))
+        })
     }
 
     /// Tries one seed, and describes the smallest failing kernel that it leads to.

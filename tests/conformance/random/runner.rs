@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use futures::executor::block_on;
 use millstream_driver::{
-    ALIGNMENT, Cause, Command, Driver, Host, Observer, Place, Priority, Queue, Submission,
+    ALIGNMENT, Cause, Command, Driver, Host, Observer, Place, Priority, Program, Queue, Submission,
     Submitted,
 };
 use millstream_ir::{Geometry, Param, Scalar, abi};
@@ -46,6 +46,10 @@ struct Image {
     ranges: Vec<std::ops::Range<usize>>,
 }
 
+fn text(error: millstream_driver::Error) -> String {
+    error.to_string()
+}
+
 fn type_of(param: Param) -> (Scalar, usize) {
     match param {
         Param::Scalar(ty) => (ty, 1),
@@ -82,7 +86,7 @@ impl Image {
         }
         for (number, argument) in case.arguments.iter().enumerate() {
             match argument {
-                Argument::Scalar(_, bits) => words.push(*bits),
+                Argument::Scalar { bits, .. } => words.push(*bits),
                 Argument::Slice { scalars, .. } => {
                     let len = scalars.len() / type_of(case.kernel.params[number]).1;
                     words.extend([base + self.ranges[number].start as u64, len as u64]);
@@ -120,19 +124,21 @@ impl Runner {
         Self { queue, driver, rings, points: 0 }
     }
 
-    /// Runs a case. Whatever goes wrong, other than a failed check, is an error.
-    pub(super) fn run(&mut self, case: &Case) -> Result<Outcome, String> {
-        let text = |error: millstream_driver::Error| error.to_string();
+    pub(super) fn load(&self, case: &Case) -> Result<Program, String> {
         let Case { kernel, shape, .. } = case;
         let code = block_on(self.driver.compile(kernel, shape.variant)).map_err(text)?;
-        let program = block_on(self.driver.load(kernel, shape.variant, &code)).map_err(text)?;
+        block_on(self.driver.load(kernel, shape.variant, &code)).map_err(text)
+    }
+
+    /// Runs a case with the program of its kernel. All that goes wrong but a check is an error.
+    pub(super) fn run(&mut self, program: &Program, case: &Case) -> Result<Outcome, String> {
         let image = Image::of(case);
         let (mut after, bytes) = (image.bytes.clone(), image.bytes.len() as u64);
         let base = block_on(self.driver.allocate(Place::Device, bytes)).map_err(text)?;
         let host = Host { address: after.as_mut_ptr().expose_provenance(), pinned: false };
         let commands = [
             Command::Upload { src: host, dst: base, bytes },
-            Command::Launch { program: &program, words: &image.words(case, base) },
+            Command::Launch { program, words: &image.words(case, base) },
             Command::Download { src: base, dst: host, bytes },
         ];
         let causes = commands.map(|command| self.perform(command));
@@ -140,7 +146,7 @@ impl Runner {
         block_on(unsafe { self.driver.free(Place::Device, base, bytes) });
         let fault = match causes {
             [None, None, None] => None,
-            [None, Some(Cause::Fault(fault)), None] => Some(fault.describe(&kernel.sites)),
+            [None, Some(Cause::Fault(fault)), None] => Some(fault.describe(&case.kernel.sites)),
             other => return Err(format!("{other:?}")),
         };
         Ok(Outcome { fault, slices: image.slices(case, after)? })

@@ -76,5 +76,5 @@ pub(super) fn shrink(
             }
         }
     }
-    Err(format!("seed {}: {complaint}\n{case}", recipe.seed))
+    Err(format!("seed {}: {complaint}\nin {:?}\n{}", recipe.seed, case.shape, case.kernel))
 }

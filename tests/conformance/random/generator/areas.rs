@@ -112,7 +112,7 @@ impl Generator<'_> {
     }
 
     fn slice(&mut self, ty: Scalar, len: u64, reach: Reach, rule: Rule) {
-        let width = self.rng.pick(&[1, 1, 1, 1, 1, 2, 3, 4]);
+        let width = self.rng.pick(&[1, 1, 1, 1, 2, 3, 4]);
         let stretches = if reach == Reach::Block { self.shape.size.iter().product() } else { 1 };
         let first = |_| match rule {
             // Sums of small whole numbers are exact in any order.
@@ -142,6 +142,9 @@ impl Generator<'_> {
 
     fn layout(&mut self) -> Layout {
         use Order::{Backward, Flipped, Forward, Rotated, Transposed};
+        if self.rng.one_in(3) {
+            return Layout { order: Forward, slots: 1, stride: None, offset: 0, ty: Scalar::U64 };
+        }
         let (rotated, flipped) = (Rotated(self.rng.below(50)), Flipped(self.rng.below(64)));
         let order =
             self.rng.pick(&[Forward, Forward, Forward, Backward, Transposed, rotated, flipped]);

@@ -30,7 +30,7 @@ impl Generator<'_> {
             9..12 if loops => self.repeat(),
             12 if nests => self.nested(|g| {
                 g.enter();
-                g.labelled(Self::body);
+                g.block_of_statements();
             }),
             13..16 if self.scope.depth > 0 || self.rng.one_in(3) => self.jump(),
             16 => self.hazard(),
@@ -41,6 +41,8 @@ impl Generator<'_> {
                     let ty = self.index_type();
                     let index = self.index(ty, Spread::Any, 3);
                     self.observe(index);
+                    let comparison = self.index_comparison(Spread::Any, 2);
+                    self.observe(comparison);
                 }
                 4 => {
                     let ty = self.any_type();
@@ -96,6 +98,27 @@ impl Generator<'_> {
         self.scope.labels.pop();
     }
 
+    /// A block. Past its last barrier, threads may leave it one by one.
+    fn block_of_statements(&mut self) {
+        if self.scope.is_divergent || self.rng.one_in(2) {
+            return self.labelled(Self::body);
+        }
+        let uniform = self.variables.iter().filter(|variable| variable.spread == Spread::Uniform);
+        let before: Vec<_> = uniform.map(|v| (v.var, self.b.get(v.var))).collect();
+        self.labelled(|g| {
+            g.part(Self::phase);
+            g.nested(|g| {
+                g.scope.is_divergent = true;
+                g.scope.labels.last_mut().expect("the block is open").1 = Spread::Any;
+                g.part(Self::jump);
+                g.part(Self::assign);
+                g.body();
+            });
+        });
+        // The verifier takes all that comes out of such a block to differ between threads.
+        before.into_iter().for_each(|(var, value)| self.b.set(var, value));
+    }
+
     fn branch(&mut self) {
         self.nested(|g| {
             let spread = g.enter();
@@ -110,7 +133,7 @@ impl Generator<'_> {
         });
     }
 
-    fn jump(&mut self) {
+    pub(super) fn jump(&mut self) {
         let open = |&(_, spread): &(_, Spread)| spread == Spread::Any || !self.scope.is_divergent;
         let Some((label, spread)) = self.rng.any(self.scope.labels.iter().copied().filter(open))
         else {
@@ -160,7 +183,7 @@ impl Generator<'_> {
                 } else {
                     g.begin_for(spread);
                 }
-                g.labelled(Self::body);
+                g.block_of_statements();
                 if g.rng.one_in(2) {
                     g.part(Self::step_an_index);
                 }
@@ -173,7 +196,7 @@ impl Generator<'_> {
         let indices = self.assignable().into_iter().filter(|variable| variable.is_index);
         let Variable { var, ty, .. } = self.rng.any(indices).expect("an index can always be set");
         let step = self.rng.pick(&[1, 1, 2, 16, 32, 100, -1, -7, 1 << 30]);
-        let (before, step) = (self.b.get(var), self.number(ty, step));
+        let (before, step) = (self.b.get(var), self.any_number(ty, step));
         let after = self.b.add(before, step);
         self.b.set(var, after);
     }
@@ -185,7 +208,7 @@ impl Generator<'_> {
             1 => self.index(Scalar::U32, spread, 1),
             _ => self.expression(Scalar::U32, Spread::Uniform, |g| {
                 let count = g.rng.below(5);
-                g.number(Scalar::U32, count)
+                g.any_number(Scalar::U32, count)
             }),
         };
         let five = self.b.u32(5);

@@ -31,7 +31,7 @@ impl Generator<'_> {
         let (input, last) = (self.areas[0], self.shape.threads() - 1);
         let (thread, kind) = (self.thread(Scalar::U64, false), self.rng.below(3));
         let is_spared = match self.faults {
-            Faults::None => self.argument(Scalar::Bool, 1),
+            Faults::None => self.argument(Scalar::Bool, 1, false),
             Faults::One(victim) => {
                 let victim = self.number(Scalar::U64, victim);
                 self.b.ne(thread, victim)

@@ -70,7 +70,7 @@ impl Generator<'_> {
                 17 | 18 => (g.rng.pick(&[Binary::Min, Binary::Max]), g.bound()),
                 _ => return g.combined(a, spread, depth),
             };
-            let b = g.number(ty, number);
+            let b = g.any_number(ty, number);
             g.b.binary(op, a, b)
         })
     }
@@ -90,13 +90,13 @@ impl Generator<'_> {
         let ty = self.b.ty(a);
         match self.rng.below(9) {
             0 => {
-                let [low, high] = [self.bound(), self.bound() + 20].map(|n| self.number(ty, n));
+                let [low, high] = [self.bound(), self.bound() + 20].map(|n| self.any_number(ty, n));
                 let raised = self.b.max(a, low);
                 self.b.min(raised, high)
             }
             1 => {
                 let top = self.bound();
-                let top = self.number(ty, top);
+                let top = self.any_number(ty, top);
                 self.b.sub(top, a)
             }
             2 => {
@@ -121,12 +121,15 @@ impl Generator<'_> {
         let ty = self.index_type();
         let mut a = self.index(ty, spread, depth);
         let bound = self.bound();
-        let mut b =
-            if self.rng.one_in(5) { self.index(ty, spread, depth) } else { self.number(ty, bound) };
+        let mut b = if self.rng.one_in(5) {
+            self.index(ty, spread, depth)
+        } else {
+            self.any_number(ty, bound)
+        };
         if self.rng.one_in(4) {
             // Both sides move to where the type wraps.
             let shift = self.rng.pick(&[ty.max_int(), -1]) - self.rng.within(0..50);
-            let shift = self.number(ty, shift);
+            let shift = self.any_number(ty, shift);
             [a, b] = [a, b].map(|side| self.b.add(side, shift));
         }
         let (a, b) = if self.rng.one_in(2) { (a, b) } else { (b, a) };
@@ -148,7 +151,7 @@ impl Generator<'_> {
                 self.b.id(self.rng.pick(&[Id::Block, Id::Block, Id::BlockDim, Id::GridDim]), axis)
             }
             (7..10, ..) if has_blocks && spread == Spread::Uniform => self.block(),
-            _ if spread == Spread::Uniform => self.number(ty, small),
+            _ if spread == Spread::Uniform => self.any_number(ty, small),
             (7 | 8, ..) if has_blocks => self.b.id(Id::Local, axis),
             (9, ..) if has_blocks => self.thread_in_block(ty, false),
             (10, ..) => self.b.lane(),

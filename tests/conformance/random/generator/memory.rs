@@ -91,7 +91,13 @@ impl Generator<'_> {
     }
 
     /// Checks an element's index, as lowered source does, and picks one of its scalars.
-    pub(super) fn access(&mut self, area: Area, mut element: Value) -> Access {
+    pub(super) fn access(&mut self, area: Area, element: Value) -> Access {
+        let fields = self.fields(area, element);
+        self.rng.pick(&fields)
+    }
+
+    /// The same, with every scalar of the element.
+    fn fields(&mut self, area: Area, mut element: Value) -> Vec<Access> {
         if area.reach == Reach::Block && matches!(area.memory, Memory::Param(_)) {
             let (block, len) = (self.block(), self.b.u64(area.len));
             let start = self.b.mul(block, len);
@@ -100,10 +106,30 @@ impl Generator<'_> {
         let len = self.b.len(area.memory);
         let inside = self.b.lt(element, len);
         self.check(inside, &[element, len]);
-        let width = u64::from(area.width);
-        let [width, part] = [width, self.rng.below(width)].map(|number| self.b.u64(number));
+        let (width, site) = (self.b.u64(area.width.into()), self.site(&[]));
         let first = self.b.mul(element, width);
-        Access { memory: area.memory, index: self.b.add(first, part), site: self.site(&[]) }
+        let field = |number: u32| {
+            let number = self.b.u64(number.into());
+            Access { memory: area.memory, index: self.b.add(first, number), site }
+        };
+        (0..area.width).map(field).collect()
+    }
+
+    /// Stores to each scalar of one of the thread's own elements, and may read some back between.
+    fn write_element(&mut self, area: Area, layout: Layout) {
+        let element = self.own_element(area, layout);
+        let mut fields = self.fields(area, element);
+        fields.rotate_left(self.rng.below(area.width.into()) as usize);
+        let values: Vec<Value> =
+            fields.iter().map(|_| self.value(area.ty, Spread::Any, 1)).collect();
+        for (at, value) in fields.iter().zip(values) {
+            self.b.store(at.memory, at.index, value, at.site);
+            if self.rng.one_in(5) {
+                let at = self.rng.pick(&fields);
+                let seen = self.b.load(at.memory, at.index, at.site);
+                self.observe(seen);
+            }
+        }
     }
 
     pub(super) fn load(&mut self, ty: Scalar, spread: Spread, depth: u32) -> Value {
@@ -132,6 +158,12 @@ impl Generator<'_> {
         let writable = self.areas.iter().filter(|area| area.rule != Rule::Frozen);
         let area = self.rng.any(writable.filter(|area| !shared || is_shared(area)).copied());
         let area = area.expect("each type has an output");
+        if let Rule::Owned(layout) = area.rule
+            && area.width > 1
+            && !self.rng.one_in(3)
+        {
+            return self.write_element(area, layout);
+        }
         let spread = self.rng.pick(&[Spread::Any, Spread::Any, Spread::Any, Spread::Uniform]);
         let value = match area.rule {
             Rule::Tally(Atomic::Add) if area.ty.is_float() => {

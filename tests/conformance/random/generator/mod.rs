@@ -120,7 +120,7 @@ struct Generator<'a> {
     types: Vec<Scalar>,
     parts: Vec<u64>,
     arguments: Vec<Argument>,
-    argument_of: HashMap<(Scalar, u64), u32>,
+    argument_of: HashMap<(Scalar, u64, bool), u32>,
     areas: Vec<Area>,
     variables: Vec<Variable>,
     scope: Scope,
@@ -132,13 +132,18 @@ impl Generator<'_> {
         self.declare_areas();
         self.declare_variables();
         let size = 1 + self.rng.below(7);
+        // Threads may leave early: to where the variables are stored, or past it.
+        let ends = [(); 2].map(|()| self.b.begin_block());
         if self.shape.has_blocks() {
+            self.scope.labels = ends.map(|end| (end, Spread::Uniform)).into();
             self.statements(size);
         }
-        // No barrier follows, so threads may leave: to where the variables are stored, or past it.
+        // No barrier follows, so now they needn't leave together.
         self.scope.is_divergent = true;
-        let ends = [(); 2].map(|()| (self.b.begin_block(), Spread::Any));
-        self.scope.labels.extend(ends);
+        self.scope.labels = ends.map(|end| (end, Spread::Any)).into();
+        if self.rng.one_in(3) {
+            self.part(Self::jump);
+        }
         self.statements(size);
         self.b.end_block();
         self.store_variables();
@@ -200,23 +205,29 @@ impl Generator<'_> {
         self.scope = outer;
     }
 
-    /// A value that the compiler can't know.
-    fn argument(&mut self, ty: Scalar, bits: u64) -> Value {
-        if let Some(&number) = self.argument_of.get(&(ty, bits)) {
+    /// A value that the compiler can't know. If it `may_vary`, any other would do as well.
+    fn argument(&mut self, ty: Scalar, bits: u64, may_vary: bool) -> Value {
+        if let Some(&number) = self.argument_of.get(&(ty, bits, may_vary)) {
             return self.b.op(Op::Param(number), ty);
         }
         if self.arguments.len() >= MOST_ARGUMENTS {
             return self.b.constant(ty, bits);
         }
-        self.argument_of.insert((ty, bits), self.arguments.len() as u32);
-        self.arguments.push(Argument::Scalar(ty, bits));
+        self.argument_of.insert((ty, bits, may_vary), self.arguments.len() as u32);
+        self.arguments.push(Argument::Scalar { ty, bits, variety: may_vary.then_some(self.rng.0) });
         self.b.scalar_param(ty)
     }
 
-    /// An integer, as either a constant or an argument.
+    /// Exactly this integer, as either a constant or an argument.
     fn number(&mut self, ty: Scalar, number: impl Into<i128>) -> Value {
         let bits = ty.wrap(number.into());
-        if self.rng.one_in(2) { self.b.constant(ty, bits) } else { self.argument(ty, bits) }
+        if self.rng.one_in(2) { self.b.constant(ty, bits) } else { self.argument(ty, bits, false) }
+    }
+
+    /// The same, where other launches may pass another integer.
+    fn any_number(&mut self, ty: Scalar, number: impl Into<i128>) -> Value {
+        let bits = ty.wrap(number.into());
+        if self.rng.one_in(2) { self.b.constant(ty, bits) } else { self.argument(ty, bits, true) }
     }
 
     /// A new line of source, whose message shows values of these types.

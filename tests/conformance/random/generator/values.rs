@@ -80,7 +80,7 @@ impl Generator<'_> {
         let bits = self.rng.bits(ty);
         match self.rng.below(10) {
             0 => return self.b.constant(ty, bits),
-            1 => return self.argument(ty, bits),
+            1 => return self.argument(ty, bits, true),
             2 | 3 => return self.load(ty, spread, 0),
             _ => {}
         }
@@ -191,7 +191,7 @@ impl Generator<'_> {
             }
             _ => {
                 let (lane, distance) = (self.b.lane(), self.rng.pick(&[0, 1, 2, 5, 16, 31, 32]));
-                let distance = self.number(Scalar::U32, distance);
+                let distance = self.any_number(Scalar::U32, distance);
                 let way =
                     self.rng.any([None, Some(Binary::Xor), Some(Binary::Add), Some(Binary::Sub)]);
                 Op::Shuffle(
