@@ -5,3 +5,4 @@ mod maths;
 mod no_driver;
 mod random;
 mod transfers;
+mod utilization;

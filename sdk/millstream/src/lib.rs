@@ -21,7 +21,9 @@ mod range_map;
 mod schedule;
 mod stream;
 mod sync;
+mod telemetry;
 mod tune;
+mod utilization;
 
 pub use call::{Call, Dims};
 pub use device::{Device, DeviceInfo, DeviceKind, DeviceOptions, Stats};
@@ -34,6 +36,7 @@ pub use launch::{Launch, LaunchState};
 pub use memory::{Buffer, HostData, Pinned, Slice};
 pub use stream::{DeviceStream, Event, Priority, StreamOptions};
 pub use tune::{Candidate, Trial, Tuned};
+pub use utilization::{Sample, Unavailable, Utilization};
 
 /// The names that most programs need.
 pub mod prelude {

@@ -32,7 +32,8 @@ impl Programs {
                 return Ok(program);
             }
             self.compilations.fetch_add(1, Ordering::Relaxed);
-            let code = delay_exit(|| wait(driver.compile(kernel, variant))).map_err(named)?;
+            let compile = || delay_exit(|| wait(driver.compile(kernel, variant))).map_err(named);
+            let code = self.scheduler.telemetry.compile(&kernel.name, compile)?;
             let program = load(&code)?;
             cache.inspect(|(disk, key)| disk.write(key, &code));
             Ok(program)

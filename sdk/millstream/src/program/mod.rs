@@ -22,6 +22,7 @@ use crate::background::COMPILER;
 use crate::call::{Source, SourceId};
 use crate::schedule::Scheduler;
 use crate::sync::Mutex;
+use crate::telemetry::in_callers_span;
 
 /// Code that is ready to launch.
 #[derive(Clone)]
@@ -129,7 +130,7 @@ impl Programs {
         watch_main_thread();
         let entry = entries.entry(key).or_insert_with(|| {
             let (programs, lowering) = (self.clone(), source.clone());
-            COMPILER.detach(move || programs.lower(key, &lowering));
+            COMPILER.detach(in_callers_span(move || programs.lower(key, &lowering)));
             let source = source.clone();
             Entry {
                 source,
@@ -162,8 +163,9 @@ impl Programs {
         let index = entry.variants.iter().position(|built| built.variant == variant);
         let index = index.unwrap_or_else(|| {
             let (programs, lowered) = (self.clone(), lowered.clone());
-            COMPILER
-                .detach(move || programs.publish(key, variant, programs.build(lowered, variant)));
+            COMPILER.detach(in_callers_span(move || {
+                programs.publish(key, variant, programs.build(lowered, variant))
+            }));
             entry.variants.push(Built {
                 variant,
                 slot: Slot::new(&entry.source),

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::lane::Point;
 use super::{Position, Scheduler, Ticket, Work};
 use crate::graph::Plan;
+use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) enum Effect {
@@ -23,6 +24,8 @@ pub(super) enum Effect {
     Then(Box<dyn FnOnce(Result<()>) + Send>, Result<()>),
     /// A failure that nobody will look at.
     Log(Error),
+    /// The end of an operation that is being measured.
+    Report(Probe, Option<Error>),
     Plan(Arc<Plan>),
     /// Something whose `Drop` may be the user's, or may take the lock.
     Discard(Box<dyn Send>),
@@ -86,6 +89,7 @@ impl Effect {
                 tracing::debug!(%error, "a launch that nobody awaited was skipped");
             }
             Self::Log(error) => tracing::warn!(%error, "a launch that nobody awaited failed"),
+            Self::Report(probe, error) => probe.finish(error.as_ref()),
             Self::Plan(plan) => drop(plan),
             Self::Discard(garbage) => drop(garbage),
         }

@@ -43,6 +43,7 @@ pub(crate) use work::{Access, Action, Gate, Links, Output, Request, Role, Work};
 use crate::background::CHORES;
 use crate::memory::{Extent, Pool};
 use crate::sync::{Mutex, MutexGuard};
+use crate::telemetry::Telemetry;
 use crate::{Error, Result, Stats};
 
 pub(crate) type LaneId = u32;
@@ -62,6 +63,7 @@ pub(crate) struct Position {
 pub(crate) struct Scheduler {
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) pool: Arc<Pool>,
+    pub(crate) telemetry: Telemetry,
     state: Mutex<State>,
 }
 
@@ -82,7 +84,7 @@ impl Observer for LaneObserver {
 impl Scheduler {
     pub(crate) fn new(driver: Arc<dyn Driver>, pool: Arc<Pool>) -> Arc<Self> {
         let state = Mutex::new(State::new(pool.clone(), driver.info().window));
-        Arc::new(Self { driver, pool, state })
+        Arc::new(Self { driver, pool, telemetry: Telemetry::default(), state })
     }
 
     pub(crate) fn open_lane(self: &Arc<Self>, priority: Priority, limits: Limits) -> LaneId {
@@ -112,6 +114,7 @@ impl Scheduler {
         request: &mut Request,
         accesses: &[Access],
     ) -> Handle {
+        self.probe(request);
         let (health, inside) = (self.driver.health(), self.inside());
         let op = self.update(|state, effects| {
             state.take_health(health, effects);
@@ -131,6 +134,7 @@ impl Scheduler {
         request: &mut Request,
         accesses: &[Access],
     ) -> Result<()> {
+        self.probe(request);
         let (health, inside) = (self.driver.health(), self.inside());
         self.update(|state, effects| {
             state.take_health(health, effects);
@@ -141,6 +145,13 @@ impl Scheduler {
             state.detach(id, effects);
             Ok(())
         })
+    }
+
+    #[inline]
+    fn probe(&self, request: &mut Request) {
+        if request.role.is_reported() {
+            request.probe = self.telemetry.operation(&request.work);
+        }
     }
 
     /// Marks this device's outputs of work that another device refused.

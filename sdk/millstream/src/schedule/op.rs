@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::marks::Trouble;
 use super::{Access, LaneId, Links, OpId, Output, Position, Role, Work};
+use crate::telemetry::Probe;
 use crate::{Error, LaunchState};
 
 #[derive(Default)]
@@ -41,6 +42,7 @@ pub(super) struct Op {
     pub(super) error: Option<Error>,
     pub(super) output: Option<Output>,
     pub(super) waker: Option<Waker>,
+    pub(super) probe: Probe,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

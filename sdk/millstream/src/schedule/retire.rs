@@ -104,6 +104,9 @@ impl State {
             op.output = Some(dst.into_owner());
         }
         effects.dispose(&mut op.work);
+        if let Some(probe) = op.probe.take() {
+            effects.push(Effect::Report(probe, error.clone()));
+        }
         op.waker.take().into_iter().for_each(|waker| effects.push(Effect::Wake(waker)));
         if let Some(then) = op.links.take().and_then(|links| links.then) {
             effects.push(Effect::Then(then, error.clone().map_or(Ok(()), Err)));

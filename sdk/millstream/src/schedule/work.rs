@@ -13,6 +13,7 @@ use crate::graph::Plan;
 use crate::interop::Foreign;
 use crate::memory::{HostBytes, Mode};
 use crate::program::Slot;
+use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Result};
 
 /// Some bytes of an allocation, never none, and what work does with them.
@@ -211,6 +212,7 @@ pub(crate) struct Request {
     pub(crate) links: Option<Box<Links>>,
     /// Whether other work is already under way for it, so that it can't be cancelled.
     pub(crate) committed: bool,
+    pub(crate) probe: Probe,
 }
 
 impl From<Result<Work>> for Request {
