@@ -1,8 +1,18 @@
 //! The conformance suite. It runs on the device that `MILLSTREAM_DEVICE` names, or else the CPU.
 
+mod auto_traits;
+mod cache;
+mod control;
+mod failures;
+mod graphs;
 mod interop;
+mod launch;
 mod maths;
+mod memory;
+mod model;
 mod no_driver;
+mod overhead;
 mod random;
+mod streams;
 mod transfers;
 mod utilization;

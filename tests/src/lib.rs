@@ -1,10 +1,16 @@
 //! What the modules of the conformance suite share.
 
+mod busy;
+pub mod heap;
+pub mod kernels;
 pub mod maths;
+pub mod model;
 
 use std::process::{Command, Output};
 
 use millstream::{Device, DeviceOptions};
+
+pub use busy::{Gate, with_slow_kernel};
 
 /// Set in a process that [`child`] started, to what that process should do.
 const ROLE: &str = "MILLSTREAM_TEST_ROLE";

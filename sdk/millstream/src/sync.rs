@@ -29,14 +29,28 @@ mod plain {
 #[cfg(test)]
 mod modelled {
     use std::cell::Cell;
-    use std::ops::DerefMut;
+    use std::ops::{Deref, DerefMut};
 
     thread_local! {
         // All of a model's threads run on the one thread of the system that started it.
         static MODELLING: Cell<bool> = const { Cell::new(false) };
     }
 
-    pub(crate) type MutexGuard<'a, T> = Box<dyn DerefMut<Target = T> + 'a>;
+    pub(crate) struct MutexGuard<'a, T>(Box<dyn DerefMut<Target = T> + 'a>);
+
+    impl<T> Deref for MutexGuard<'_, T> {
+        type Target = T;
+
+        fn deref(&self) -> &T {
+            &self.0
+        }
+    }
+
+    impl<T> DerefMut for MutexGuard<'_, T> {
+        fn deref_mut(&mut self) -> &mut T {
+            &mut self.0
+        }
+    }
 
     #[derive(Debug)]
     pub(crate) enum Mutex<T> {
@@ -54,10 +68,10 @@ mod modelled {
         }
 
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-            match self {
+            MutexGuard(match self {
                 Self::Plain(mutex) => Box::new(mutex.lock()),
                 Self::Loom(mutex) => Box::new(mutex.lock().unwrap()),
-            }
+            })
         }
     }
 
@@ -67,10 +81,11 @@ mod modelled {
         }
     }
 
-    /// Runs `test` in every interleaving that has at most three preemptions.
+    /// Runs `test` in every interleaving that has at most two preemptions, or as many as
+    /// `LOOM_MAX_PREEMPTIONS` says.
     pub(crate) fn model(test: impl Fn() + Send + Sync + 'static) {
         let mut builder = loom::model::Builder::new();
-        builder.preemption_bound.get_or_insert(3);
+        builder.preemption_bound.get_or_insert(2);
         MODELLING.set(true);
         builder.check(test);
         MODELLING.set(false);

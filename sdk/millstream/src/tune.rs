@@ -154,11 +154,21 @@ impl DeviceStream {
         self.race(candidates).await
     }
 
+    /// The threads along each axis of the blocks that launching `call` would use, which for an
+    /// [`over`](Call::over) call is what tuning picked, or else the device's default. It compiles
+    /// the call and runs nothing.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    pub async fn block_for(&self, call: Call<'_>) -> Result<[usize; 3]> {
+        let program = self.program(&call.candidate())?;
+        Ok(program.wait().await?.variant.block.map(|size| size as usize))
+    }
+
     fn program(&self, candidate: &Candidate) -> Result<Arc<Slot>> {
-        let form = candidate
-            .form
-            .clone()?
-            .ok_or_else(|| Error::invalid("an empty launch can't be timed"))?;
+        let form =
+            candidate.form.clone()?.ok_or_else(|| Error::invalid("the call has no threads"))?;
         candidate
             .slices
             .iter()

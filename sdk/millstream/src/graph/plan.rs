@@ -42,7 +42,8 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// Orders nodes whose programs are loaded, and has the driver build its graphs. It blocks.
-    pub(super) fn new(nodes: Vec<Node>, driver: &dyn Driver) -> Result<Self> {
+    pub(super) fn new(mut nodes: Vec<Node>, driver: &dyn Driver) -> Result<Self> {
+        nodes.shrink_to_fit();
         let (mut tracer, mut parts) = (Tracer::default(), Vec::<Part>::new());
         // For each node, the last one whose fault would spoil its output.
         let mut suspects = Vec::<Option<u32>>::with_capacity(nodes.len());

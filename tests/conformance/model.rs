@@ -1,0 +1,39 @@
+//! Random programs, live and captured, against running them one step at a time.
+
+use millstream::Device;
+use millstream::check::Control;
+use millstream_tests::{device, model};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn random_programs_give_the_results_and_errors_of_running_in_order() {
+    let device = device().await;
+    for seed in 0..150 {
+        let streams: Vec<_> = (0..=seed % 4).map(|_| device.stream()).collect();
+        model::check(seed, 100, &streams, None).await;
+        for stream in streams {
+            while stream.sync().await.is_err() {}
+        }
+        let stats = device.stats();
+        assert_eq!((stats.in_flight, stats.bytes_in_use), (0, 0), "seed {seed}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn random_programs_that_share_streams_never_affect_each_other() {
+    let device = device().await;
+    let streams = [(); 3].map(|()| device.stream());
+    let tasks = (1000..1032).map(|seed| {
+        let streams = streams.clone();
+        tokio::spawn(async move { model::check(seed, 150, &streams, None).await })
+    });
+    futures::future::try_join_all(tasks).await.unwrap();
+}
+
+#[tokio::test]
+async fn random_programs_with_injected_faults_mark_what_running_in_order_would() {
+    for seed in 2000..2040 {
+        let device = Device::open("check").await.unwrap();
+        let streams = [(); 3].map(|()| device.stream());
+        model::check(seed, 100, &streams, Some(&Control::of(&device).unwrap())).await;
+    }
+}
