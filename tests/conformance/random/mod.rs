@@ -4,6 +4,7 @@
 
 mod case;
 mod coverage;
+mod found;
 mod generator;
 mod judge;
 mod rng;

@@ -37,7 +37,16 @@ impl Emitter<'_> {
             let outer = self.bail.replace(after);
             self.stmt(stmt);
             self.bail = outer;
+            // Lanes that bail out skip the place where the statement's results are defined.
+            let results: &[Value] = match stmt {
+                Stmt::Block { results, .. } => results,
+                Stmt::Loop(repeat) => &repeat.results,
+                _ => &[],
+            };
+            let slots = self.slots(results);
+            self.assign(&slots, results);
             self.f.enter(after);
+            self.bind(results, &slots);
             let pending = self.f.get(self.pending);
             let stays = self.f.eq(pending, Val::u32(0));
             if !matches!(stmt, Stmt::Jump(..)) {

@@ -1,0 +1,54 @@
+//! The smallest forms of kernels on which a device once differed from the interpreter.
+
+use std::sync::Arc;
+
+use futures::executor::block_on;
+use millstream_codegen::{Target, compile};
+use millstream_ir::{Axis, Builder, Geometry, Id, Op, Scalar, Value, Variant};
+use millstream_tests::device;
+
+use super::case::{Argument, Case, Shape};
+use super::judge::Judge;
+
+const THREADS: u32 = 48;
+
+/// Each thread stores the `U64` that `compute` makes of its id. The kernel must also compile to PTX,
+/// so that a machine with no GPU keeps that much of it working.
+fn agrees(compute: impl FnOnce(&mut Builder, Value) -> Value) {
+    let mut b = Builder::new("found");
+    let (out, site) = (b.slice_param(Scalar::U64, 1, true), b.site(Default::default()));
+    let id = b.id(Id::Global, Axis::X);
+    let result = compute(&mut b, id);
+    b.store(out, id, result, site);
+    let variant = Variant { block: [THREADS, 1, 1], geometry: Geometry::Grid, checked: true };
+    let case = Case {
+        kernel: Arc::new(b.finish()),
+        shape: Shape { variant, size: [1; 3] },
+        arguments: vec![Argument::Slice { scalars: vec![0; THREADS as usize], offset: 0 }],
+        has_one_fault: true,
+    };
+    compile(&case.kernel, &variant, &Target::ptx(90, 13_000).unwrap()).unwrap();
+    Judge::new(block_on(device()).driver().clone()).compare(&case).unwrap();
+}
+
+#[test]
+fn a_loops_result_reaches_a_warp_operation_that_other_lanes_jump_past() {
+    agrees(|b, id| {
+        let [zero, one, limit] = [0, 1, 100].map(|number| b.u64(number));
+        let (total, end) = (b.var(zero), b.begin_block());
+        let count = b.begin_for(zero, id, one);
+        let before = b.get(total);
+        let after = b.add(before, count);
+        b.set(total, after);
+        let is_over = b.gt(after, limit);
+        b.begin_if(is_over);
+        b.jump(end);
+        b.end_if();
+        b.end_loop();
+        let own = b.get(total);
+        let prefix = b.op(Op::ScanSum(own), Scalar::U64);
+        b.set(total, prefix);
+        b.end_block();
+        b.get(total)
+    });
+}
