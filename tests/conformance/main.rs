@@ -1,11 +1,13 @@
 //! The conformance suite. It runs on the device that `MILLSTREAM_DEVICE` names, or else the CPU.
 
+mod algorithms;
 mod auto_traits;
 mod cache;
 mod control;
 mod failures;
 mod graphs;
 mod interop;
+mod language;
 mod launch;
 mod maths;
 mod memory;

@@ -3,6 +3,7 @@
 mod busy;
 pub mod heap;
 pub mod kernels;
+pub mod library;
 pub mod maths;
 pub mod model;
 

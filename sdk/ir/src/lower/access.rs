@@ -186,7 +186,8 @@ impl Lowering {
         }
     }
 
-    fn is_frozen(&self, tree: &Tree) -> bool {
+    /// Whether all the memory in a tree never changes.
+    pub(super) fn is_frozen(&self, tree: &Tree) -> bool {
         let mut memories = tree.cells().into_iter().flat_map(|cell| cell.memory.memories());
         memories.all(|memory| self.frozen.contains(memory))
     }

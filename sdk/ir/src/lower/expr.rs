@@ -99,7 +99,16 @@ impl Lowering {
 
     /// The place that `expr` gave, or a variable that holds it if it is a temporary.
     pub(super) fn writable(&mut self, expr: &'static Expr, place: Tree) -> Flow {
-        if !is_temporary(expr, &place) {
+        let is_temporary = match expr.kind {
+            Kind::Local(_) | Kind::Deref(_) => false,
+            // Nothing that a variable or a `&mut` leads to is a value.
+            Kind::Index(..) | Kind::Field(..) => place.any(&|part| match part {
+                Tree::Cell(_) => self.is_frozen(part),
+                _ => matches!(part, Tree::Value(..)),
+            }),
+            _ => true,
+        };
+        if !is_temporary {
             return Ok(place);
         }
         let value = self.load(&place)?;
@@ -243,13 +252,4 @@ impl Lowering {
 
 fn is_place(expr: &Expr) -> bool {
     matches!(expr.kind, Kind::Local(_) | Kind::Deref(_) | Kind::Index(..) | Kind::Field(..))
-}
-
-/// Whether `place`, which `expr` gave, is part of no variable or slice.
-fn is_temporary(expr: &Expr, place: &Tree) -> bool {
-    match expr.kind {
-        Kind::Local(_) | Kind::Deref(_) => false,
-        Kind::Index(..) | Kind::Field(..) => place.any(&|part| matches!(part, Tree::Value(..))),
-        _ => true,
-    }
 }

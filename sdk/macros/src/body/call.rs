@@ -69,7 +69,7 @@ impl Body {
         let (slot, fact) = self.slot(span, "callee");
         let probe = if !associated && is(&STANDARD, name) && probes.len() == 2 {
             // Only its type tells the standard function from a host function of the same name.
-            let (real, _) = self.slot(span, "nothing");
+            let real = self.new_slot(span);
             self.facts[fact] = quote_spanned!(span=> #slot.callee_or_host(#real));
             let (a, b) = (Ident::new("a", locate(span)), Ident::new("b", locate(span)));
             quote_spanned!(span=> {
@@ -122,9 +122,15 @@ impl Body {
     fn associated_twin(&mut self, path: &ExprPath) -> TokenStream {
         let (name, parent) = names(&path.path);
         let twin = self.twin(name);
-        if parent.is_some_and(|parent| parent == "Float") {
+        // The twins of these traits' methods are in traits of their own.
+        let holder = match parent.map(Ident::to_string).as_deref() {
+            Some("Float" | "Ord") => Some(quote!(NumberMethods)),
+            Some("From" | "Into") => Some(quote!(Conversions)),
+            _ => None,
+        };
+        if let Some(holder) = holder {
             let ty = path.qself.as_ref().map_or_else(|| quote!(_), |q| q.ty.to_token_stream());
-            return quote!(<#ty as __ms::NumberMethods>::#twin);
+            return quote!(<#ty as __ms::#holder>::#twin);
         }
         let mut path = path.clone();
         path.path.segments.last_mut().expect("a path has a segment").ident = twin;

@@ -122,6 +122,11 @@ impl Body {
 
     /// A block, whose probe has braces and no parentheses.
     fn block(&mut self, block: &Block) -> Translated {
+        self.block_cast_to(block, None)
+    }
+
+    /// A block whose value may be the operand of a cast to the type in a fact.
+    pub(super) fn block_cast_to(&mut self, block: &Block, cast: Option<usize>) -> Translated {
         let (span, mark) = (block.span(), self.scope.enter());
         let (items, stmts): (Vec<_>, Vec<_>) =
             block.stmts.iter().partition(|stmt| matches!(stmt, Stmt::Item(_)));
@@ -130,16 +135,20 @@ impl Body {
 
         let (mut statements, mut tail) = (Vec::new(), None);
         for (index, stmt) in stmts.iter().enumerate() {
+            let is_last = index + 1 == stmts.len();
             let (value, semicolon) = match stmt {
                 Stmt::Local(local) => {
                     statements.push(self.declaration(local));
                     continue;
                 }
+                Stmt::Expr(expr, None) if is_last && let Some(cast) = cast => {
+                    (self.cast_operand(expr, cast), &None)
+                }
                 Stmt::Expr(expr, semicolon) => (self.expr(expr), semicolon),
                 Stmt::Macro(call) => (self.macro_call(&call.mac), &call.semi_token),
                 Stmt::Item(_) => continue,
             };
-            if semicolon.is_none() && index + 1 == stmts.len() {
+            if semicolon.is_none() && is_last {
                 tail = Some(value);
             } else {
                 let Translated { probe, tree } = value;

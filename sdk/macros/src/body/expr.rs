@@ -3,7 +3,9 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprBinary, ExprCast, ExprPath, ExprUnary, Lit, RangeLimits, UnOp};
+use syn::{
+    BinOp, Expr, ExprBinary, ExprBlock, ExprCast, ExprPath, ExprUnary, Lit, RangeLimits, Stmt, UnOp,
+};
 
 use super::{Body, Translated, member, node, scope};
 
@@ -14,7 +16,7 @@ impl Body {
             Expr::Group(inner) => self.expr(&inner.expr),
             Expr::Lit(literal) => self.literal(&literal.lit),
             Expr::Path(path) => self.path(path),
-            Expr::Const(block) => self.constant_expr(block),
+            Expr::Const(block) => self.inferred_constant(block),
             Expr::Infer(token) => {
                 Translated { probe: quote!(#token), tree: node(token.span(), quote!(Discard)) }
             }
@@ -40,6 +42,8 @@ impl Body {
                 let span = index.bracket_token.span.join();
                 Translated::new(span, quote_spanned!(span=> #a[#b]), quote!(Index(&#base, &#at)))
             }
+            // Reading the field on the host spares its struct from being a `DeviceValue`.
+            Expr::Field(_) if self.is_in_constant(expr) => self.constant_expr(expr),
             Expr::Field(field) => {
                 let Translated { probe, tree } = self.expr(&field.base);
                 let (name, member) = (&field.member, member(&field.member));
@@ -105,8 +109,8 @@ impl Body {
     /// A constant expression whose type comes from where it is used.
     pub(super) fn inferred_constant(&mut self, value: &impl ToTokens) -> Translated {
         let span = value.span();
-        let (slot, fact) = self.slot(span, "constant");
-        self.facts[fact] = quote_spanned!(span=> __ms::constant(&#slot.tie(#value)));
+        let slot = self.new_slot(span);
+        let fact = self.constant(&quote_spanned!(span=> *#slot.tie_ref(&#value)));
         Translated::new(span, quote!(#slot.tie(#value)), quote!(Constant(#fact)))
     }
 
@@ -150,7 +154,22 @@ impl Body {
         }
         match path.path.segments.last() {
             Some(last) if last.ident == "None" => self.inferred_constant(path),
+            // A type from an inner block is declared anew for each fact, so no slot could fit it.
+            _ if path.path.segments.len() > 1 && self.items.is_empty() => {
+                self.inferred_constant(path)
+            }
             _ => self.constant_expr(path),
+        }
+    }
+
+    /// Whether this is a constant, or a field of one.
+    fn is_in_constant(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Field(field) => self.is_in_constant(&field.base),
+            Expr::Path(ExprPath { path, .. }) => path
+                .get_ident()
+                .is_none_or(|name| name != "self" && self.scope.find(name).is_none()),
+            _ => false,
         }
     }
 
@@ -209,10 +228,14 @@ impl Body {
     }
 
     /// A literal with no suffix takes the type of its cast, which tying it to a slot would stop.
-    fn cast_operand(&mut self, expr: &Expr, fact: usize) -> Translated {
+    pub(super) fn cast_operand(&mut self, expr: &Expr, fact: usize) -> Translated {
         match expr {
             Expr::Paren(inner) => self.cast_operand(&inner.expr, fact),
             Expr::Group(inner) => self.cast_operand(&inner.expr, fact),
+            Expr::Block(inner) if is_bare(expr) => {
+                let Translated { probe, tree } = self.block_cast_to(&inner.block, Some(fact));
+                Translated { probe: quote!((#probe)), tree }
+            }
             Expr::Lit(literal) if is_bare(expr) => {
                 Translated { probe: quote!(#literal), tree: self.number(&literal.lit, fact) }
             }
@@ -227,12 +250,15 @@ impl Body {
     }
 }
 
-/// Whether this is a number with no suffix, perhaps negated.
+/// Whether this is a number with no suffix, perhaps negated or at the end of a block.
 fn is_bare(expr: &Expr) -> bool {
     match expr {
         Expr::Paren(inner) => is_bare(&inner.expr),
         Expr::Group(inner) => is_bare(&inner.expr),
         Expr::Unary(unary) => is_bare(&unary.expr),
+        Expr::Block(ExprBlock { label: None, block, .. }) => {
+            matches!(block.stmts.last(), Some(Stmt::Expr(tail, None)) if is_bare(tail))
+        }
         Expr::Lit(literal) => {
             matches!(literal.lit, Lit::Int(_) | Lit::Float(_)) && literal.lit.suffix().is_empty()
         }

@@ -164,10 +164,15 @@ impl Translated {
 impl Body {
     /// A new slot, and the index of the fact that its method `read` gives.
     fn slot(&mut self, span: Span, read: &str) -> (Ident, usize) {
-        let slot = format_ident!("__slot{}", self.slots.len(), span = Span::mixed_site());
+        let (slot, read) = (self.new_slot(span), Ident::new(read, span));
+        let fact = self.fact(quote_spanned!(span=> #slot.#read()));
+        (slot, fact)
+    }
+
+    fn new_slot(&mut self, span: Span) -> Ident {
+        let slot = format_ident!("__slot{}", self.slots.len(), span = locate(span));
         self.slots.push(slot.clone());
-        let (located, read) = (Ident::new(&slot.to_string(), locate(span)), Ident::new(read, span));
-        (located.clone(), self.fact(quote_spanned!(span=> #located.#read())))
+        slot
     }
 
     fn fact(&mut self, fact: TokenStream) -> usize {

@@ -21,7 +21,7 @@ pub use millstream_ir::syntax::{
     Arm, Callee, Expr, Fact, Function, Instance, Kind, Member, Operator, Pattern, Receiver,
     Statement, Text, Type, Variant,
 };
-pub use numbers::{NumberMethods, Primitive};
+pub use numbers::{Conversions, NumberMethods, Primitive};
 pub use slot::{Slot, any, leave, never};
 
 /// The traits that give standard types their twins.

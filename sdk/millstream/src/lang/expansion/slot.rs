@@ -32,12 +32,12 @@ impl<T> Slot<T> {
         value
     }
 
-    pub fn called<R>(self, _: Called<R, T>) -> R {
-        any()
+    pub fn tie_ref(self, value: &T) -> &T {
+        value
     }
 
-    pub fn nothing(self) -> Fact {
-        Fact::Nothing
+    pub fn called<R>(self, _: Called<R, T>) -> R {
+        any()
     }
 
     pub fn ty(self) -> Fact

@@ -1,0 +1,19 @@
+use millstream::prelude::*;
+
+#[kernel]
+fn returns(x: &[f32]) -> f32 {
+    x[0]
+}
+
+#[kernel]
+fn reference(total: &mut f32) {
+    *total += 1.0;
+}
+
+#[kernel]
+fn misplaced(#[out] x: &[f32]) {}
+
+#[device_fn]
+struct Annotated;
+
+fn main() {}

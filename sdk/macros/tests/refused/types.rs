@@ -1,0 +1,27 @@
+use millstream::prelude::*;
+
+#[derive(Clone, Copy)]
+struct Settings {
+    gain: f32,
+}
+
+enum Mode {
+    Plain,
+}
+
+#[kernel]
+fn heap(values: Vec<f32>, x: &mut [f32]) {
+    x[0] = values[0];
+}
+
+#[kernel]
+fn underived(settings: Settings, x: &mut [f32]) {
+    x[0] *= settings.gain;
+}
+
+#[kernel]
+fn variant(x: &mut [u32]) {
+    x[0] = Mode::Plain as u32;
+}
+
+fn main() {}

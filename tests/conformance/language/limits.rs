@@ -1,0 +1,128 @@
+//! Source that rustc accepts, and that fails when the kernel is compiled.
+
+use millstream::prelude::*;
+
+use super::each;
+
+#[device_fn]
+trait Step {
+    fn step(x: u32) -> u32;
+}
+
+struct Square;
+struct Same;
+struct Twice<S>(S);
+struct Guarded<S>(S);
+
+#[device_fn]
+impl Step for Square {
+    fn step(x: u32) -> u32 {
+        x.wrapping_mul(x) ^ 5
+    }
+}
+
+#[device_fn]
+impl Step for Same {
+    fn step(x: u32) -> u32 {
+        x
+    }
+}
+
+#[device_fn]
+impl<S: Step> Step for Twice<S> {
+    fn step(x: u32) -> u32 {
+        S::step(S::step(x))
+    }
+}
+
+#[device_fn]
+impl<S: Step> Step for Guarded<S> {
+    fn step(mut x: u32) -> u32 {
+        while x > 9 {
+            while x > 99 {
+                x = S::step(x / 2);
+            }
+            x /= 2;
+        }
+        x
+    }
+}
+
+type Times256<S> = Twice<Twice<Twice<Twice<Twice<Twice<Twice<Twice<S>>>>>>>>;
+type TimesBillions<S> = Times256<Times256<Times256<Times256<S>>>>;
+type Guarded4<S> = Guarded<Guarded<Guarded<Guarded<S>>>>;
+type Guarded16<S> = Guarded4<Guarded4<Guarded4<Guarded4<S>>>>;
+
+#[tokio::test]
+async fn runaway_inlining_is_refused_with_the_limit() {
+    each!(|x: u32| -> u32 { Times256::<Square>::step(x) }).agrees_on([3]).await;
+    each!(|x: u32| -> u32 { TimesBillions::<Square>::step(x) })
+        .fails(3, ErrorKind::Compile, "and the limit is")
+        .await;
+    each!(|x: u32| -> u32 { TimesBillions::<Same>::step(x) })
+        .fails(3, ErrorKind::Compile, "expressions once its calls are inlined")
+        .await;
+    each!(|x: u32| -> u32 { Guarded16::<Guarded16<Guarded16<Guarded16<Same>>>>::step(x) })
+        .fails(3, ErrorKind::Compile, "inside one another, and the limit is 200")
+        .await;
+}
+
+#[tokio::test]
+async fn functions_that_call_each_other_are_refused_at_the_call() {
+    #[device_fn]
+    fn is_even(n: u32) -> bool {
+        n == 0 || is_odd(n - 1)
+    }
+
+    const LINE: u32 = line!() + 3;
+    #[device_fn]
+    fn is_odd(n: u32) -> bool {
+        n != 0 && is_even(n - 1)
+    }
+
+    let message = format!("use a loop at {}:{LINE}", file!());
+    each!(|n: u32| -> u8 { is_even(n).into() }).fails(4, ErrorKind::Compile, &message).await;
+}
+
+#[tokio::test]
+async fn arrays_past_the_limits_are_refused() {
+    each!(|n: usize| -> u32 {
+        let mut counts = [0; 5000];
+        counts[n] = 1;
+        counts[n / 2]
+    })
+    .fails(0, ErrorKind::Compile, "20000 bytes of arrays in each thread")
+    .await;
+}
+
+#[tokio::test]
+async fn host_code_that_rustc_can_t_see_is_never_passed_over() {
+    #[derive(Clone, Copy)]
+    struct Angle(u32);
+
+    impl PartialEq for Angle {
+        fn eq(&self, other: &Self) -> bool {
+            self.0 % 360 == other.0 % 360
+        }
+    }
+
+    impl std::ops::Add for Angle {
+        type Output = Self;
+
+        fn add(self, other: Self) -> Self {
+            Self(self.0.wrapping_add(other.0) % 360)
+        }
+    }
+
+    fn min(a: u32, b: u32) -> u32 {
+        a ^ b
+    }
+
+    each!(|n: u32| -> u8 { (Angle(n) == Angle(0)).into() })
+        .fails(360, ErrorKind::Compile, "write a `#[device_fn] impl PartialEq`")
+        .await;
+    each!(|n: u32| -> u32 { (Angle(n) + Angle(1)).0 })
+        .fails(360, ErrorKind::Compile, "`#[device_fn]` on the `impl` of this operator")
+        .await;
+    each!(|n: u32| -> u32 { min(n, 1) }).fails(3, ErrorKind::Compile, "a host function").await;
+}
