@@ -1,6 +1,7 @@
 //! Spans for the `tracing` facade. They are never entered: the work is on a device or another thread.
 
 use tracing::field::{Empty, display};
+use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, debug_span, dispatcher, info_span};
 
 use crate::Error;
@@ -51,6 +52,10 @@ impl Span {
 pub(crate) fn in_callers_span(job: impl FnOnce()) -> impl FnOnce() {
     let (subscriber, span) = (dispatcher::get_default(Dispatch::clone), tracing::Span::current());
     move || {
+        // Setting even an absent subscriber would stop `tracing` from forwarding events to `log`.
+        if subscriber.is::<NoSubscriber>() {
+            return job();
+        }
         dispatcher::with_default(&subscriber, || {
             let _inside = span.entered();
             job();
