@@ -1,0 +1,189 @@
+//! `millstream doctor`.
+
+use std::env::{self, consts};
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use futures::future::join_all;
+use millstream::prelude::*;
+use millstream_counters::{Card, Unavailable, cards, nvidia_driver_version, watch};
+
+/// Not a multiple of a warp, so that a partial one runs too.
+const THREADS: usize = 1000;
+
+#[kernel]
+fn hypotenuse(side: f32, others: &[f32], results: &mut [f32]) {
+    let i = global_id().x;
+    results[i] = (side * side + others[i] * others[i]).sqrt();
+}
+
+pub(crate) async fn run(out: &mut impl Write) -> io::Result<ExitCode> {
+    writeln!(out, "Millstream {} on {} {}", env!("CARGO_PKG_VERSION"), consts::OS, consts::ARCH)?;
+    if let Ok(version) = nvidia_driver_version() {
+        writeln!(out, "NVIDIA driver {version}")?;
+    }
+    for (name, value) in env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with("MILLSTREAM_") || name == "CUDA_VISIBLE_DEVICES" {
+            writeln!(out, "{name}={value:?}")?;
+        }
+    }
+
+    let cards = cards();
+    let works = check_devices(out, &cards).await?;
+    check_counters(out, &cards).await?;
+    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Returns whether every device that opened passed, and one can be chosen.
+async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool> {
+    writeln!(out, "\nDevices")?;
+    let mut works = true;
+    for ordinal in 0.. {
+        match Device::cuda(ordinal).await {
+            Ok(device) => works &= check_device(out, &format!("cuda:{ordinal}"), &device).await?,
+            Err(error) => {
+                let nvidia_cards = cards.iter().filter(|card| card.counter == Some("NVML")).count();
+                if ordinal == 0 || ordinal < nvidia_cards {
+                    let hidden = env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+                    entry(out, "absent", &format!("cuda:{ordinal}"), &[&error.to_string()])?;
+                    advise(out, cuda_advice(nvidia_cards > 0, hidden))?;
+                }
+                if ordinal + 1 >= nvidia_cards {
+                    break;
+                }
+            }
+        }
+    }
+    match Device::cpu().await {
+        Ok(device) => works &= check_device(out, "cpu", &device).await?,
+        Err(error) => {
+            entry(out, "absent", "cpu", &[&error.to_string()])?;
+            advise(
+                out,
+                "Install LLVM 22 (llvm-22-dev, or llvm@22 in Homebrew), and build with the `cpu` feature.",
+            )?;
+        }
+    }
+    match Device::best().await {
+        Ok(device) => {
+            entry(out, "ok", "Device::best()", &[&format!("chooses {}", device.info().name)])?
+        }
+        Err(error) => {
+            works = false;
+            entry(out, "FAILED", "Device::best()", &[&error.to_string()])?;
+            advise(out, "Set MILLSTREAM_DEVICE to a device above that works, or unset it.")?;
+        }
+    }
+    Ok(works)
+}
+
+async fn check_device(out: &mut impl Write, name: &str, device: &Device) -> io::Result<bool> {
+    let info = device.info();
+    let title = format!("{name}  {}", info.name);
+    let facts =
+        format!("{}; {:.1} GiB", info.driver, info.memory_total as f64 / f64::from(1 << 30));
+    let start = Instant::now();
+    let fault = match run_kernel(device).await {
+        Ok(true) => {
+            let ran = format!(
+                "a kernel compiled, ran and gave the right bits in {} ms",
+                start.elapsed().as_millis()
+            );
+            return entry(out, "ok", &title, &[&facts, &ran]).map(|()| true);
+        }
+        Ok(false) => "a kernel ran and gave wrong results".into(),
+        Err(error) => error.root().to_string(),
+    };
+    entry(out, "FAILED", &title, &[&facts, &fault])?;
+    advise(
+        out,
+        "Free the device's memory or update its driver. If it still fails, report this output as a bug.",
+    )?;
+    Ok(false)
+}
+
+/// Returns whether the device computes what this thread does.
+async fn run_kernel(device: &Device) -> millstream::Result<bool> {
+    let stream = device.stream();
+    let sides: Vec<f32> = (0..THREADS).map(|i| i as f32).collect();
+    let others = stream.upload(&sides).await?;
+    let mut results = stream.zeros::<f32>(THREADS).await?;
+    stream.launch(hypotenuse(3.0, &others, &mut results).over(THREADS)).await?;
+    Ok(stream
+        .read(&results)
+        .await?
+        .into_iter()
+        .eq(sides.iter().map(|other| (9.0 + other * other).sqrt())))
+}
+
+async fn check_counters(out: &mut impl Write, cards: &[Card]) -> io::Result<()> {
+    writeln!(out, "\nUtilization counters")?;
+    let readings = join_all(
+        cards.iter().map(async |card| watch(card.id, Duration::from_millis(250)).next().await),
+    );
+    for (card, reading) in cards.iter().zip(readings.await.into_iter().flatten()) {
+        let title = format!("{}  {}", card.id, card.name);
+        let mut figures = crate::describe(&reading.gauges);
+        figures.insert(
+            0,
+            reading.busy.map_or_else(|why| why.to_string(), |busy| format!("{busy:.0}% busy")),
+        );
+        let counter = card.counter.map_or(String::new(), |counter| format!("{counter}: "));
+        entry(
+            out,
+            if reading.busy.is_ok() { "ok" } else { "absent" },
+            &title,
+            &[&(counter + &figures.join(", "))],
+        )?;
+        if let Err(why) = reading.busy {
+            advise(out, counter_advice(card, why))?;
+        }
+    }
+    Ok(())
+}
+
+fn cuda_advice(has_card: bool, has_mask: bool) -> &'static str {
+    match (has_card, has_mask) {
+        (false, _) => {
+            "No NVIDIA card was found, so kernels run on the CPU. A container needs --gpus all to see one."
+        }
+        (true, true) => {
+            "CUDA_VISIBLE_DEVICES may be hiding a card: unset it. Otherwise update the NVIDIA driver."
+        }
+        (true, false) => {
+            "Install the NVIDIA driver, 525 or later; no toolkit is needed. A container needs --gpus all."
+        }
+    }
+}
+
+fn counter_advice(card: &Card, why: Unavailable) -> &'static str {
+    match (card.counter, why) {
+        (None, _) => "Nothing: this card can't be watched, and Millstream does not need it.",
+        (_, Unavailable::LibraryMissing { .. }) => {
+            "Install the NVIDIA driver's utilities. A container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+        }
+        (_, Unavailable::NoCard) => {
+            "The card is not open to this process. In a container, pass it in."
+        }
+        (Some("NVML"), Unavailable::NoCounter { .. }) => {
+            "Under MIG, NVIDIA's DCGM has the figure. Kernels are unaffected."
+        }
+        (_, Unavailable::NoCounter { .. }) => {
+            "Load or update the vendor's driver; a sandbox may hide its files."
+        }
+        (_, Unavailable::NoEarlierReading) => "Run this again.",
+        _ => "Check the kernel's log and this user's permissions. After a driver update, reboot.",
+    }
+}
+
+fn entry(out: &mut impl Write, status: &str, title: &str, details: &[&str]) -> io::Result<()> {
+    writeln!(out, "  {status:<8}{title}")?;
+    details.iter().try_for_each(|detail| writeln!(out, "{:10}{detail}", ""))
+}
+
+fn advise(out: &mut impl Write, advice: &str) -> io::Result<()> {
+    writeln!(out, "{:10}To do: {advice}", "")
+}
