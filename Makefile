@@ -2,10 +2,7 @@
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH):$(HOME)/.cargo/bin
 
-# Homebrew keeps LLVM off PATH.
-ifeq ($(shell uname),Darwin)
-export LLVM_SYS_221_PREFIX ?= $(shell brew --prefix 2>/dev/null)/opt/llvm@22
-endif
+FEATURES = --features millstream/metrics,millstream/tracing
 
 # The GPU that test-gpu uses.
 GPU ?= cuda:0
@@ -30,11 +27,11 @@ demo: setup
 
 # Both lines select the whole workspace, so the second builds nothing again.
 test: setup
-	MILLSTREAM_DEVICE=cpu cargo test --workspace
-	MILLSTREAM_DEVICE=check cargo test --workspace --test conformance
+	MILLSTREAM_DEVICE=cpu cargo test --workspace $(FEATURES)
+	MILLSTREAM_DEVICE=check cargo test --workspace $(FEATURES) --test conformance
 
 test-gpu: setup
-	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace --test conformance
+	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace $(FEATURES) --test conformance
 
 bench: setup
 	cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)
