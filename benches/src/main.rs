@@ -2,6 +2,7 @@
 //!
 //! Millstream runs through its public, safe API with checks on, from a tokio task.
 
+mod cpu;
 mod gpu;
 mod harness;
 mod kernels;
@@ -29,6 +30,7 @@ fn main() -> Result<()> {
         match argument.as_str() {
             "--quick" => quick = true,
             "--json" => json = Some(PathBuf::from(arguments.next().context(USAGE)?)),
+            cpu::ONE_WORKER => return cpu::time_one_worker(),
             "--help" | "-h" => {
                 println!("{USAGE}");
                 return Ok(());
@@ -37,15 +39,19 @@ fn main() -> Result<()> {
             _ => selected.push(argument),
         }
     }
-    // NVIDIA's own cache of compiled code would make cold compiles warm.
+    // The peers' own caches of compiled code would make cold compiles warm.
     // SAFETY: there is no other thread yet.
-    unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    unsafe {
+        std::env::set_var("CUDA_CACHE_DISABLE", "1");
+        std::env::set_var("POCL_KERNEL_CACHE", "0");
+    }
 
     let mut suite = Suite::new(selected, quick);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build()?;
     let suite = runtime.block_on(runtime.spawn(async move {
         gpu::run(&mut suite).await;
+        cpu::run(&mut suite).await;
         suite
     }))?;
 

@@ -1,74 +1,34 @@
-//! From source to a kernel that is ready to launch.
+//! Compiling a kernel, beside NVRTC.
 
 use std::ffi::CString;
-use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cudarc::nvrtc::{result as nvrtc, sys};
-use millstream::{Device, DeviceOptions, DeviceStream};
 
 use super::Gpu;
 use super::kernels::SIZES;
 use super::raw::source;
-use crate::harness::{OURS, Row, Suite, Summary, Target, Unit};
-use crate::kernels::{PROBLEMS, Problem};
+use crate::harness::Suite;
+use crate::kernels::{PROBLEMS, race_compiler};
 
 const NVRTC: &str = "NVRTC";
 
 pub(super) async fn run(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     // SAFETY: this only loads the library.
-    let peers: &[_] = if unsafe { sys::is_culib_present() } { &[NVRTC] } else { &[] };
-    if peers.is_empty() {
+    let present = unsafe { sys::is_culib_present() };
+    if !present {
         suite.skip(NVRTC, "libnvrtc is not on the library path");
     }
     for (problem, n) in PROBLEMS.iter().zip(SIZES) {
-        let name = format!("gpu/compile/{}", problem.name);
-        if !suite.wants(&name) {
-            continue;
-        }
-        let (mut race, mut cold, mut cached) = (suite.race(5, peers), Vec::new(), Vec::new());
-        while let Some(who) = race.turn() {
-            if who == OURS {
-                let cache = tempfile::tempdir()?;
-                let options = DeviceOptions::new().cache_dir(cache.path().join("kernels"));
-                cold.push(warm(problem, n, options.clone(), 1).await?);
-                race.record("time", cold[cold.len() - 1]);
-                cached.push(warm(problem, n, options, 0).await?);
-            } else {
-                let start = Instant::now();
-                let _kernel =
-                    gpu.raw.load(cubin(problem.name, &gpu.raw.architecture)?, problem.name)?;
-                race.record("time", start.elapsed().as_secs_f64());
-            }
-        }
-        let row = race.row(format!("{name}/cold"), "time", Unit::Seconds);
-        suite.add(row.against(NVRTC, Target::AtMost(0.5)));
-        let row = Row::new(format!("{name}/cached"), Unit::Seconds, Summary::of(&cached));
-        let peer = "itself, cold";
-        suite.add(row.beside(peer, Summary::of(&cold)).against(peer, Target::AtMost(0.1)));
+        // Unloading is no part of compiling, so the kernels are kept until the race is over.
+        let mut loaded = Vec::new();
+        let theirs = || {
+            loaded.push(gpu.raw.load(cubin(problem.name, &gpu.raw.architecture)?, problem.name)?);
+            Ok(())
+        };
+        race_compiler(suite, "gpu", problem, n, present.then_some((NVRTC, theirs))).await?;
     }
     Ok(())
-}
-
-/// The seconds that a newly opened device takes to ready a kernel.
-async fn warm(
-    problem: &Problem,
-    n: usize,
-    options: DeviceOptions,
-    compilations: u64,
-) -> Result<f64> {
-    let device = Device::open_with("cuda:0", options).await?;
-    let stream = device.stream();
-    let (input, mut out) = (stream.zeros(1).await?, stream.zeros(1).await?);
-    stream.sync().await?;
-    let start = Instant::now();
-    let block =
-        async |dry: DeviceStream| dry.launch((problem.call)(n, &input, &input, &mut out)).await;
-    device.warm(block).await?;
-    let seconds = start.elapsed().as_secs_f64();
-    let compiled = device.stats().compilations;
-    ensure!(compiled == compilations, "{compiled} kernels were compiled, not {compilations}");
-    Ok(seconds)
 }
 
 fn cubin(name: &str, architecture: &str) -> Result<Vec<u8>> {

@@ -1,10 +1,12 @@
 //! The kernels that are measured, written as a user would write them.
 
+mod compile;
 mod problems;
 
 use millstream::prelude::*;
 
-pub(crate) use problems::{PROBLEMS, Problem};
+pub(crate) use compile::race_compiler;
+pub(crate) use problems::{Data, HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem};
 
 /// The threads of [`bump`].
 pub(crate) const BUMP_THREADS: usize = 32;
@@ -132,4 +134,55 @@ fn matmul(side: usize, a: &[f32], b: &[f32], c: &mut [f32]) {
         barrier();
     }
     c[row * side + column] = total;
+}
+
+/// The steps, up to 256, that a point of a square picture takes to leave the Mandelbrot set's disc.
+#[device_fn]
+#[inline(always)]
+pub(crate) fn escape_time(side: usize, column: usize, row: usize) -> u32 {
+    let scale = 3.0 / side as f32;
+    let (cx, cy) = (column as f32 * scale - 2.25, row as f32 * scale - 1.5);
+    let (mut x, mut y, mut steps) = (0.0f32, 0.0f32, 0);
+    while steps < 256 && x.mul_add(x, y * y) <= 4.0 {
+        (x, y) = (x.mul_add(x, cx - y * y), (x + x).mul_add(y, cy));
+        steps += 1;
+    }
+    steps
+}
+
+#[kernel]
+fn mandelbrot(side: usize, picture: &mut [f32]) {
+    let (column, row) = (global_id().x, global_id().y);
+    picture[row * side + column] = escape_time(side, column, row) as f32;
+}
+
+/// Each block of 256 threads sorts 64 values a thread, from -2 to 2, into 256 bins of its own.
+#[kernel]
+fn histogram(x: &[f32], counts: &mut [f32]) {
+    let mut bins = shared::<u32, 256>();
+    let t = local_id().x;
+    let first = block_id().x * 256 * 64;
+    for i in 0..64 {
+        let bin = ((x[first + i * 256 + t] + 2.0) * 64.0) as u32;
+        atomic::add(&mut bins, bin.min(255) as usize, 1);
+    }
+    barrier();
+    counts[global_id().x] = bins[t] as f32;
+}
+
+/// The pull on each of `n` bodies, which are given as x, y, z and mass.
+#[kernel]
+fn nbody(n: usize, bodies: &[f32], pulls: &mut [f32]) {
+    let i = global_id().x;
+    let (x, y, z) = (bodies[4 * i], bodies[4 * i + 1], bodies[4 * i + 2]);
+    let (mut ax, mut ay, mut az) = (0.0f32, 0.0f32, 0.0f32);
+    for j in 0..n {
+        let (dx, dy, dz) = (bodies[4 * j] - x, bodies[4 * j + 1] - y, bodies[4 * j + 2] - z);
+        let square = dx.mul_add(dx, dy.mul_add(dy, dz.mul_add(dz, 0.01)));
+        let pull = bodies[4 * j + 3] / (square * square.sqrt());
+        (ax, ay, az) = (dx.mul_add(pull, ax), dy.mul_add(pull, ay), dz.mul_add(pull, az));
+    }
+    pulls[3 * i] = ax;
+    pulls[3 * i + 1] = ay;
+    pulls[3 * i + 2] = az;
 }

@@ -5,7 +5,10 @@ use millstream::{Buffer, Call, DeviceStream, Slice};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{gelu, matmul, saxpy, softmax, stencil, sum};
+use super::{
+    escape_time, gelu, histogram, mandelbrot, matmul, nbody, saxpy, softmax, stencil, sum,
+};
+use crate::harness::OURS;
 
 type Launcher = for<'a> fn(usize, &'a Slice<f32>, &'a Slice<f32>, &'a mut Slice<f32>) -> Call<'a>;
 
@@ -101,6 +104,43 @@ pub(crate) static PROBLEMS: [Problem; 6] = [
     },
 ];
 
+pub(crate) static MANDELBROT: Problem = Problem {
+    name: "mandelbrot",
+    lengths: |n| [1, 1, n * n],
+    call: |n, _, _, picture| mandelbrot(n, picture).over([n, n]),
+    geometry: |n| [[n / 32, n / 8], [32, 8]],
+    expected: |&Data { n, .. }, i| escape_time(n, i % n, i / n).into(),
+    tolerance: 0.0,
+};
+
+pub(crate) static HISTOGRAM: Problem = Problem {
+    name: "histogram",
+    lengths: |n| [n, 1, n / 64],
+    call: |n, x, _, counts| histogram(x, counts).grid(n >> 14, 256),
+    geometry: |n| [[n >> 14, 1], [256, 1]],
+    expected: |data, i| {
+        let is_in_bin = |&&x: &&f32| (((x + 2.0) * 64.0) as usize).min(255) == i % 256;
+        data.a[(i / 256) << 14..][..1 << 14].iter().filter(is_in_bin).count() as f64
+    },
+    tolerance: 0.0,
+};
+
+pub(crate) static NBODY: Problem = Problem {
+    name: "nbody",
+    lengths: |n| [4 * n, 1, 3 * n],
+    call: |n, bodies, _, pulls| nbody(n, bodies, pulls).over(n),
+    geometry: |n| [[n / 256, 1], [256, 1]],
+    expected: |data, i| {
+        let pull = |other: &[f32]| {
+            let apart = [0, 1, 2].map(|axis| f64::from(other[axis] - data.a[i / 3 * 4 + axis]));
+            let square: f64 = 0.01 + apart.iter().map(|d| d * d).sum::<f64>();
+            apart[i % 3] * f64::from(other[3]) / square.powf(1.5)
+        };
+        data.a.chunks(4).map(pull).sum()
+    },
+    tolerance: 5e-3,
+};
+
 impl Problem {
     /// The same random numbers every time.
     pub(crate) fn data(&self, n: usize) -> Data {
@@ -115,12 +155,14 @@ impl Problem {
         ensure!(out.len() == data.out.len(), "{who} gave {} elements", out.len());
         let mut rng = SmallRng::seed_from_u64(11);
         let ends = (0..out.len().min(64)).flat_map(|i| [i, out.len() - 1 - i]);
+        // A peer that fuses other operations strays from the Mandelbrot set's chaotic rim.
+        let strays = self.name == MANDELBROT.name && who != OURS;
+        let mut spare = if strays { SAMPLES / 100 } else { 0 };
         for i in ends.chain((0..SAMPLES).map(|_| rng.random_range(0..out.len()))) {
             let (got, expected) = (f64::from(out[i]), (self.expected)(data, i));
-            ensure!(
-                (got - expected).abs() <= self.tolerance + expected.abs() * 1e-6,
-                "{who} gave {got} as element {i}, not {expected}"
-            );
+            let close = (got - expected).abs() <= self.tolerance + expected.abs() * 1e-6;
+            ensure!(close || spare > 0, "{who} gave {got} as element {i}, not {expected}");
+            spare -= usize::from(!close);
         }
         Ok(())
     }
@@ -134,7 +176,7 @@ impl Problem {
         let (a, b) = (stream.upload(&data.a).await?, stream.upload(&data.b).await?);
         let mut out = stream.upload(&data.out).await?;
         stream.launch((self.call)(data.n, &a, &b, &mut out)).await?;
-        self.check("Millstream", data, &stream.read(&out).await?)?;
+        self.check(OURS, data, &stream.read(&out).await?)?;
         Ok([a, b, out])
     }
 }
@@ -149,7 +191,8 @@ mod tests {
     fn every_kernel_passes_its_check_and_an_untouched_output_does_not() {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let stream = Device::open("check").await.unwrap().stream();
-            for (problem, n) in PROBLEMS.iter().zip([1000, 1000, 1024, 300, 40, 32]) {
+            let problems = PROBLEMS.iter().chain([&MANDELBROT, &HISTOGRAM, &NBODY]);
+            for (problem, n) in problems.zip([1000, 1000, 1024, 300, 40, 32, 32, 1 << 14, 40]) {
                 let data = problem.data(n);
                 problem.prepare(&stream, &data).await.unwrap();
                 problem.check("nobody", &data, &data.out).unwrap_err();

@@ -1,0 +1,113 @@
+//! Compiled code, and the time to compile it, beside the same algorithms elsewhere.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use millstream::Device;
+
+use super::ispc::{self, Ispc};
+use super::native;
+use super::pocl::Pocl;
+use crate::harness::{OURS, Suite, Target, Unit};
+use crate::kernels::{HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem, race_compiler};
+
+const POCL: &str = "PoCL";
+/// ISPC with each of its targets.
+const ISPC: [&str; 2] = ["ISPC, first target", "ISPC, second target"];
+
+/// The size at which each problem is timed, and a small one for PoCL's first launch.
+const SIZES: [(usize, usize); 9] = [
+    (1 << 24, 256),
+    (1 << 24, 256),
+    (1 << 24, 256),
+    (4096, 256),
+    (4096, 32),
+    (1024, 16),
+    (1024, 32),
+    (1 << 24, 1 << 14),
+    (8192, 256),
+];
+
+struct Peers {
+    pocl: Option<Pocl>,
+    ispc: Vec<Ispc>,
+}
+
+pub(super) async fn run(suite: &mut Suite, device: &Device) {
+    let pocl = Pocl::open().map_err(|why| suite.skip(POCL, why)).ok();
+    let ispc = ispc::targets().into_iter().map(Ispc::build).collect::<Result<Vec<_>>>();
+    let peers =
+        Peers { pocl, ispc: ispc.map_err(|why| suite.skip("ISPC", why)).unwrap_or_default() };
+    peers.pocl.iter().for_each(|pocl| suite.describe(format!("{POCL}: {}", pocl.version)));
+    if !peers.ispc.is_empty() {
+        suite.describe(format!("ISPC's targets: {}", ispc::targets().join(", ")));
+    }
+    let problems = || PROBLEMS.iter().chain([&MANDELBROT, &HISTOGRAM, &NBODY]).zip(SIZES);
+    for (problem, (n, _)) in problems() {
+        let name = format!("cpu/kernel/{}", problem.name);
+        if suite.wants(&name) {
+            let outcome = measure(suite, device, &peers, &name, problem, n).await;
+            suite.conclude(&name, outcome);
+        }
+    }
+    suite.add_mean("cpu/kernel", SIZES.len(), POCL, Target::AtMost(0.25));
+    for (problem, (n, small)) in problems() {
+        let data = problem.data(small);
+        let theirs =
+            peers.pocl.as_ref().map(|pocl| (POCL, || pocl.run(&pocl.load(problem, &data)?)));
+        let outcome = race_compiler(suite, "cpu", problem, n, theirs).await;
+        suite.conclude("cpu/compile", outcome);
+    }
+}
+
+async fn measure(
+    suite: &mut Suite,
+    device: &Device,
+    peers: &Peers,
+    name: &str,
+    problem: &Problem,
+    n: usize,
+) -> Result<()> {
+    type Run<'a> = Box<dyn FnMut() -> Result<()> + Send + 'a>;
+    let (stream, data) = (device.stream(), &problem.data(n));
+    let [a, b, mut out] = problem.prepare(&stream, data).await?;
+
+    let mut rivals: Vec<(&'static str, Target, Run<'_>)> = Vec::new();
+    if let Some(pocl) = &peers.pocl {
+        let loaded = pocl.load(problem, data)?;
+        pocl.run(&loaded)?;
+        problem.check(POCL, data, &pocl.output(&loaded, data.out.len())?)?;
+        rivals.push((POCL, Target::AtMost(1.05), Box::new(move || pocl.run(&loaded))));
+    }
+    for (who, ispc) in ISPC.into_iter().zip(&peers.ispc).filter(|(_, ispc)| ispc.has(problem.name))
+    {
+        let mut out = data.out.clone();
+        ispc.run(problem.name, data, &mut out)?;
+        problem.check(who, data, &out)?;
+        let run = move || ispc.run(problem.name, data, &mut out);
+        rivals.push((who, Target::AtMost(1.15), Box::new(run)));
+    }
+    if let Some((who, target, code)) = native::peer_for(problem.name) {
+        let mut out = data.out.clone();
+        code(data, &mut out);
+        problem.check(who, data, &out)?;
+        let run = move || {
+            code(data, &mut out);
+            Ok(())
+        };
+        rivals.push((who, target, Box::new(run)));
+    }
+
+    let mut race = suite.race(15, &rivals.iter().map(|rival| rival.0).collect::<Vec<_>>());
+    while let Some(who) = race.turn() {
+        let start = Instant::now();
+        if who == OURS {
+            stream.launch((problem.call)(n, &a, &b, &mut out)).await?;
+        }
+        rivals.iter_mut().filter(|rival| rival.0 == who).try_for_each(|rival| rival.2())?;
+        race.record("time", start.elapsed().as_secs_f64());
+    }
+    let row = race.row(name, "time", Unit::Seconds);
+    suite.add(rivals.iter().fold(row, |row, rival| row.against(rival.0, rival.1)));
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! The rows for the CPU. PoCL and ISPC are found at run time, and left out if they are missing.
+
+mod ispc;
+mod kernels;
+mod latency;
+mod native;
+mod pocl;
+mod scaling;
+
+use millstream::Device;
+
+pub(crate) use self::scaling::{ONE_WORKER, time_one_worker};
+use crate::harness::Suite;
+
+pub(crate) async fn run(suite: &mut Suite) {
+    if !suite.wants("cpu") {
+        return;
+    }
+    let device = match Device::cpu().await {
+        Ok(device) => device,
+        Err(why) => return suite.skip("cpu", why),
+    };
+    suite.describe(format!("cpu: {}, {} cores", device.info().name, device.info().units));
+    if suite.wants("cpu/empty") {
+        let outcome = latency::empty(suite, &device).await;
+        suite.conclude("cpu/empty", outcome);
+    }
+    if suite.wants("cpu/replay") {
+        let outcome = latency::replay(suite, &device).await;
+        suite.conclude("cpu/replay", outcome);
+    }
+    if suite.wants("cpu/kernel") || suite.wants("cpu/compile") {
+        kernels::run(suite, &device).await;
+    }
+    if suite.wants("cpu/scaling") {
+        let outcome = scaling::run(suite, &device).await;
+        suite.conclude("cpu/scaling", outcome);
+    }
+}

@@ -1,0 +1,53 @@
+//! The whole pool beside one worker, which a child process is held to.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use millstream::Device;
+
+use crate::harness::{Row, Suite, Summary, Target, Unit};
+use crate::kernels::MANDELBROT;
+
+/// The argument that makes this program the child.
+pub(crate) const ONE_WORKER: &str = "--one-worker";
+
+const SIDE: usize = 4096;
+
+/// The share of each core that counts as scaling: 13 of 16.
+const EFFICIENCY: f64 = 13.0 / 16.0;
+
+pub(super) async fn run(suite: &mut Suite, device: &Device) -> Result<()> {
+    let mut child = Command::new(std::env::current_exe()?);
+    child.arg(ONE_WORKER).env("MILLSTREAM_THREADS", "1");
+    let mut speedups = Vec::new();
+    for _ in 0..3 {
+        let output = tokio::task::block_in_place(|| child.output())?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let alone: f64 = String::from_utf8(output.stdout)?.trim().parse()?;
+        speedups.push(alone / seconds(device).await?);
+    }
+    let cores = device.info().units;
+    let row = Row::new(format!("cpu/scaling/{cores} cores"), Unit::Ratio, Summary::of(&speedups));
+    suite.add(row.aim(Target::AtLeast(EFFICIENCY * f64::from(cores))));
+    Ok(())
+}
+
+/// What the child does.
+pub(crate) fn time_one_worker() -> Result<()> {
+    let work = async { seconds(&Device::cpu().await?).await };
+    println!("{}", tokio::runtime::Runtime::new()?.block_on(work)?);
+    Ok(())
+}
+
+async fn seconds(device: &Device) -> Result<f64> {
+    let stream = device.stream();
+    let [a, b, mut out] = MANDELBROT.prepare(&stream, &MANDELBROT.data(SIDE)).await?;
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let start = Instant::now();
+        stream.launch((MANDELBROT.call)(SIDE, &a, &b, &mut out)).await?;
+        times.push(start.elapsed().as_secs_f64());
+    }
+    Ok(Summary::of(&times).median)
+}
