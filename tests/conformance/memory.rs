@@ -125,3 +125,37 @@ async fn the_executor_runs_on_through_large_transfers_and_a_load_behind_a_long_k
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_streams_temporaries_share_memory_with_no_await_between_them() {
+    let device = device().await;
+    let (stream, other) = (device.stream(), device.stream());
+    let gate = Gate::on(&stream);
+    let mut reads = Vec::new();
+    for round in 0..100 {
+        let mut temporary = stream.upload(vec![round; 1024 - round as usize]).await.unwrap();
+        stream.launch(increment(&mut temporary).over(1));
+        reads.push(stream.read(temporary.slice(..2)));
+    }
+    assert_eq!(device.stats().bytes_reserved, 4096);
+
+    // Another stream doesn't take it, since that would have to wait.
+    assert_eq!(other.read(&other.zeros::<u32>(1024).await.unwrap()).await.unwrap(), [0; 1024]);
+    drop(gate);
+    for (read, round) in reads.into_iter().zip(0..) {
+        assert_eq!(read.await.unwrap(), [round + 1, round]);
+    }
+    assert_eq!(device.stats().bytes_in_use, 0);
+}
+
+#[tokio::test]
+async fn requests_that_outrun_the_device_queue_behind_a_gibibyte_of_dropped_memory() {
+    let device = Device::open("check").await.unwrap();
+    let control = millstream::check::Control::of(&device).unwrap();
+    control.hold();
+    for _ in 0..100 {
+        drop(device.stream().zeros::<u8>(256 * MIB).await.unwrap());
+    }
+    assert_eq!(device.stats().bytes_reserved, 1024 * MIB as u64);
+    control.lose("there is no need to clear them");
+}

@@ -87,7 +87,7 @@ async fn captures_that_are_left_by_any_way_run_nothing_and_keep_nothing() {
     }));
     let stream = device().await.stream();
     let y = std::sync::Arc::new(tokio::sync::Mutex::new(stream.zeros::<u32>(1).await.unwrap()));
-    stream.launch(increment(&mut *y.lock().await).over(1)).await.unwrap();
+    stream.launch(increment(&mut y.lock().await).over(1)).await.unwrap();
     let mut heap_after = Vec::with_capacity(250);
     for _ in 0..250 {
         for way in ["error", "panic", "timeout", "abort"] {
@@ -96,7 +96,7 @@ async fn captures_that_are_left_by_any_way_run_nothing_and_keep_nothing() {
             let task = tokio::spawn(async move {
                 let capture = own.capture(async move |s| -> millstream::Result<()> {
                     let _scratch = s.upload(vec![1u8; 1 << 16]).await?;
-                    s.launch(increment(&mut *y.lock().await).over(1)).await?;
+                    s.launch(increment(&mut y.lock().await).over(1)).await?;
                     let _ = inside.send(s);
                     match way {
                         "error" => Err(millstream::Error::other("leaving")),

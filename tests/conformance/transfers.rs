@@ -137,3 +137,18 @@ async fn a_range_out_of_bounds_is_none_or_a_panic_that_names_it() {
     let message = panic.unwrap_err().downcast::<String>().unwrap();
     assert_eq!(*message, "the range 2..5 is out of bounds for a slice of 4 elements");
 }
+
+#[tokio::test]
+async fn a_long_chain_of_skipped_copies_between_devices_ends() {
+    let (here, there) = (device().await.stream(), Device::open("check").await.unwrap().stream());
+    let mut near = here.zeros::<u8>(1).await.unwrap();
+    let mut far = there.zeros::<u8>(1).await.unwrap();
+    let gate = millstream_tests::Gate::on(&here);
+    assert!(here.fill(&mut near, 1).cancel());
+    for _ in 0..500 {
+        here.copy(&near, &mut far);
+        here.copy(&far, &mut near);
+    }
+    drop(gate);
+    assert_eq!(here.read(&near).await.unwrap_err().root().kind(), ErrorKind::Cancelled);
+}

@@ -7,7 +7,7 @@ use millstream::prelude::*;
 #[kernel]
 pub fn saxpy(a: f32, x: &[f32], y: &mut [f32]) {
     let i = global_id().x;
-    y[i] = a * x[i] + y[i];
+    y[i] += a * x[i];
 }
 
 #[kernel]

@@ -1,4 +1,43 @@
 //! Write a kernel once in Rust, and await it on an NVIDIA GPU or on the CPU's vector units.
+//!
+//! ```
+//! use millstream::prelude::*;
+//!
+//! #[kernel]
+//! fn saxpy(a: f32, x: &[f32], y: &mut [f32]) {
+//!     let i = global_id().x;
+//!     y[i] = a * x[i] + y[i];
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> millstream::Result<()> {
+//!     let stream = Device::best().await?.stream();
+//!     let x = stream.upload(vec![1.0f32, 2.0, 3.0]).await?;
+//!     let mut y = stream.zeros::<f32>(3).await?;
+//!
+//!     stream.launch(saxpy(2.0, &x, &mut y).over(3));
+//!     assert_eq!(stream.read(&y).await?, [2.0, 4.0, 6.0]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`Device`] makes [`DeviceStream`]s, which allocate [`Buffer`]s and run work in order. Each piece
+//! of work gives a [`Launch`] to await or drop, and a [`Graph`] replays work that was recorded once.
+//! [`lang`] has what kernels can use, and [`check`] a device for tests.
+//!
+//! # Promises
+//!
+//! - **Nothing blocks the executor.** No call, poll or `Drop` waits for a device, a compiler or a
+//!   disk, and the futures work on any executor.
+//! - **Safe code stays safe.** Work owns what it touches until the device is done with it, and a
+//!   kernel's mistake is an [`Error`], not a dead GPU.
+//! - **Buffers order themselves.** Work waits for conflicting work on any stream.
+//! - **A failure stays with its data.** Only work that reads a failed launch's output is skipped.
+//!
+//! # Features
+//!
+//! `cpu` and `cuda`, both on by default, are those devices; with neither, no LLVM is linked.
+//! `llvm19` links LLVM 19 in place of 22.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("Millstream needs a 64-bit target");

@@ -133,8 +133,11 @@ impl DeviceStream {
 
         let (programs, block) =
             (self.device().programs().clone(), lowered.shapes(rank)[tuned.best]);
-        CHORES.run(move || Ok(programs.tune(&usual.source, usual.options, class, block))).await?;
-        Ok(tuned)
+        let keep = move || {
+            programs.tune(&usual.source, usual.options, class, block);
+            Ok(tuned)
+        };
+        CHORES.run(keep).await
     }
 
     /// Times calls that do the same job, such as one kernel with different tile sizes, and says which

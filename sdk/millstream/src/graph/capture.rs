@@ -125,7 +125,7 @@ async fn build(device: &Device, recording: Recording) -> Result<Holdings> {
     let mut preparing: Vec<_> = allocated.iter().map(clear).collect();
     // Recorded data crosses to the device once, and each replay copies it from there.
     for (index, data) in uploads {
-        let constant = Allocation::reserve(device, data.len(), Birth::Born).await?;
+        let constant = Allocation::reserve(device, data.len(), Birth::Born, None).await?;
         let whole = Touch::whole(&constant, Mode::Read);
         preparing.push(prepare(&constant, upload(data, whole)));
         if let Action::Copy { src, .. } = &mut nodes[index].action {

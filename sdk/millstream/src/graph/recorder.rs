@@ -91,11 +91,14 @@ impl Recorder {
         self.change(|recording| recording.make_room(1))?;
         let allocation = match bytes {
             Ok(bytes) if self.dry => Allocation::pretend(device, bytes),
-            Ok(bytes) => Allocation::reserve(device, bytes, Birth::Recorded).await,
+            Ok(bytes) => Allocation::reserve(device, bytes, Birth::Recorded, None).await,
             Err(error) => Err(error),
         };
         let allocation = allocation.map_err(|error| self.fail(error))?;
-        self.change(|recording| Ok(recording.allocated.push(allocation.clone())))?;
+        self.change(|recording| {
+            recording.allocated.push(allocation.clone());
+            Ok(())
+        })?;
         Ok(allocation)
     }
 
@@ -137,6 +140,9 @@ impl Recorder {
     }
 
     pub(crate) fn wait(&self, event: &Event) {
-        let _ = self.change(|recording| Ok(recording.waits.push(event.clone())));
+        let _ = self.change(|recording| {
+            recording.waits.push(event.clone());
+            Ok(())
+        });
     }
 }

@@ -8,7 +8,7 @@ use millstream_driver::Address;
 
 use super::table::{self, Entry};
 use super::{Extent, Mode};
-use crate::schedule::{Access, MemoryId};
+use crate::schedule::{Access, LaneId, MemoryId};
 use crate::{Device, Element, Error, ErrorKind, Result, Slice};
 
 /// How far a buffer is from holding anything. One that no capture allocated is born at once.
@@ -49,21 +49,36 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<u64> {
 }
 
 impl Allocation {
-    /// Reserves memory, which the caller must overwrite before a user can read it.
-    pub(crate) async fn reserve(device: &Device, bytes: u64, birth: Birth) -> Result<Arc<Self>> {
+    /// Reserves memory, which the caller must overwrite before a user can read it. If that
+    /// work is for a `lane`, it may be memory that the lane's earlier work is still using.
+    pub(crate) async fn reserve(
+        device: &Device,
+        bytes: u64,
+        birth: Birth,
+        lane: Option<LaneId>,
+    ) -> Result<Arc<Self>> {
         let scheduler = device.scheduler();
         // Inside a host future, the frees that it would wait for may be queued behind it.
         let patient = scheduler.inside().is_none();
         let entry = Entry::new()?;
-        let block =
-            if bytes > 0 { Some(scheduler.pool.allocate(bytes, patient).await?) } else { None };
-        let extent = block.map(|block| block.into_extent());
-        Ok(Self::new(device, bytes, extent, extent.map(|extent| extent.address), birth, entry))
+        if bytes == 0 {
+            return Ok(Self::new(device, 0, (scheduler.add_memory(), None), None, birth, entry));
+        }
+        let (id, extent) =
+            match lane.filter(|_| patient).and_then(|lane| scheduler.take_over(lane, bytes)) {
+                Some(taken) => taken,
+                None => {
+                    let block = scheduler.pool.allocate(bytes, patient).await?;
+                    (scheduler.add_memory(), block.into_extent())
+                }
+            };
+        Ok(Self::new(device, bytes, (id, Some(extent)), Some(extent.address), birth, entry))
     }
 
     /// An allocation with no memory behind it, which can be ordered by but never touched.
     pub(crate) fn pretend(device: &Device, bytes: u64) -> Result<Arc<Self>> {
-        Ok(Self::new(device, bytes, None, None, Birth::Recorded, Entry::new()?))
+        let (entry, id) = (Entry::new()?, device.scheduler().add_memory());
+        Ok(Self::new(device, bytes, (id, None), None, Birth::Recorded, entry))
     }
 
     /// Another library's memory. Its `owner` is dropped once no work or graph uses it.
@@ -73,7 +88,8 @@ impl Allocation {
         bytes: u64,
         owner: Box<dyn Send>,
     ) -> Result<Arc<Self>> {
-        let allocation = Self::new(device, bytes, None, Some(address), Birth::Born, Entry::new()?);
+        let (entry, id) = (Entry::new()?, device.scheduler().add_memory());
+        let allocation = Self::new(device, bytes, (id, None), Some(address), Birth::Born, entry);
         device.scheduler().keep_with_memory(allocation.id, owner);
         Ok(allocation)
     }
@@ -81,12 +97,12 @@ impl Allocation {
     fn new(
         device: &Device,
         bytes: u64,
-        extent: Option<Extent>,
+        (id, extent): (MemoryId, Option<Extent>),
         address: Option<Address>,
         birth: Birth,
         entry: Entry,
     ) -> Arc<Self> {
-        let (id, birth) = (device.scheduler().add_memory(), AtomicU8::new(birth as u8));
+        let birth = AtomicU8::new(birth as u8);
         let allocation =
             Arc::new(Self { device: device.clone(), id, bytes, extent, address, birth, entry });
         allocation.entry.point_at(Arc::as_ptr(&allocation));

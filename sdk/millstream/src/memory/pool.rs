@@ -1,6 +1,7 @@
 //! Keeps what a driver allocated, so that most requests never reach it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -14,12 +15,27 @@ use crate::{Error, ErrorKind, Result};
 /// What a pool may keep beyond one and a half times the most that was ever in use at once.
 const SLACK: u64 = 64 << 20;
 
+/// How much memory may be on its way back before requests queue behind it in place of taking more.
+const BACKLOG: u64 = 1 << 30;
+
 /// One of the driver's allocations, of which the first `used` bytes were asked for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub(super) address: Address,
-    size: u64,
+    pub(crate) size: u64,
     used: u64,
+}
+
+impl Extent {
+    /// The sizes of the blocks that suit a request for `used` bytes, which is not 0.
+    pub(crate) fn sizes_for(used: u64) -> RangeInclusive<u64> {
+        used.next_multiple_of(ALIGNMENT)..=round(used) + round(used) / 4
+    }
+}
+
+/// The size of a new block. Eight for each doubling let requests that differ a little share blocks.
+fn round(used: u64) -> u64 {
+    used.next_multiple_of((1 << used.ilog2() >> 3).clamp(ALIGNMENT, 2 << 20))
 }
 
 /// An extent that goes back to its pool when it is dropped.
@@ -109,10 +125,8 @@ impl State {
 
     /// A `frugal` plan takes no more than it must, and gives back all that it can.
     fn plan(&mut self, used: u64, limit: u64, frugal: bool) -> Plan {
-        let exact = used.next_multiple_of(ALIGNMENT);
-        // Eight sizes for each doubling let requests that differ a little share blocks.
-        let rounded = exact.next_multiple_of((1 << exact.ilog2() >> 3).clamp(ALIGNMENT, 2 << 20));
-        let fit = self.idle.range(exact..=rounded + rounded / 4).next().map(|(size, _)| *size);
+        let (exact, rounded) = (used.next_multiple_of(ALIGNMENT), round(used));
+        let fit = self.idle.range(Extent::sizes_for(used)).next().map(|(size, _)| *size);
         if let Some((size, address)) = fit.and_then(|size| Some((size, self.take_idle(size)?))) {
             self.busy += size;
             self.used += used;
@@ -213,6 +227,22 @@ impl Pool {
     /// Notes that an extent will be `put` back when some work ends.
     pub(crate) fn expect(&self, extent: Extent) {
         self.state.lock().expected += extent.size;
+    }
+
+    /// Whether a request would grow the pool while much is on its way back.
+    pub(crate) fn is_pressed(&self, bytes: u64) -> bool {
+        let state = self.state.lock();
+        state.expected >= BACKLOG && state.idle.range(Extent::sizes_for(bytes)).next().is_none()
+    }
+
+    /// Hands an extent that was expected to a request for `used` bytes, unless others wait for it.
+    pub(crate) fn take_over(&self, extent: Extent, used: u64) -> Option<Extent> {
+        let mut state = self.state.lock();
+        (!state.waiting && state.lost.is_none()).then(|| {
+            state.expected -= extent.size;
+            state.used = state.used - extent.used + used;
+            Extent { used, ..extent }
+        })
     }
 
     /// Takes back an extent that was expected. Returns whether the caller must `wake`.

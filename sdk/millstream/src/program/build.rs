@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use millstream_driver::Kind;
 use millstream_ir::Variant;
 
 use super::disk::Key;
@@ -21,7 +22,11 @@ impl Programs {
             ErrorKind::Compile => Error::compile(&kernel.name, error),
             _ => error,
         };
-        let load = |code: &[u8]| wait(driver.load(kernel, variant, code)).map_err(named);
+        let load = |code: &[u8]| {
+            let load = || wait(driver.load(kernel, variant, code)).map_err(named);
+            // The CPU's loader is LLVM's. A GPU's may wait for kernels, which an exit must not.
+            if driver.info().kind == Kind::Cpu { delay_exit(load) } else { load() }
+        };
         let cache = self.cache(|target| Key::of(&("code", target, kernel, variant)));
 
         let program = contain(&kernel.name, || {

@@ -110,7 +110,8 @@ impl DiskCache {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.write_all(&key.checksum(payload))?;
             file.write_all(payload)?;
-            Ok(drop(file.persist(&path)?))
+            file.persist(&path)?;
+            Ok(())
         };
         if size <= self.limit {
             write().unwrap_or_else(|error| log(&path, &error));

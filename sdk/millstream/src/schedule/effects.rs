@@ -1,5 +1,6 @@
 //! What is decided under the scheduler's lock and must be done outside it.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
@@ -10,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::lane::Point;
 use super::{Position, Scheduler, Ticket, Work};
+use crate::background::CHORES;
 use crate::graph::Plan;
 use crate::telemetry::Probe;
 use crate::{Error, ErrorKind, Result};
@@ -83,8 +85,11 @@ impl Effect {
             Self::Forget(waker) => drop(waker),
             Self::Room(room) => room.notify_one(),
             Self::Freed => scheduler.pool.wake(),
-            Self::Start(start, at) => start(Ticket::new(scheduler.clone(), at)),
-            Self::Then(then, outcome) => then(outcome),
+            Self::Start(start, at) => {
+                let ticket = Ticket::new(scheduler.clone(), at);
+                unnested(|| start(ticket));
+            }
+            Self::Then(then, outcome) => unnested(|| then(outcome)),
             Self::Log(error) if error.kind() == ErrorKind::Skipped => {
                 tracing::debug!(%error, "a launch that nobody awaited was skipped");
             }
@@ -94,4 +99,19 @@ impl Effect {
             Self::Discard(garbage) => drop(garbage),
         }
     }
+}
+
+/// Does something that may end an operation at once, and so lead to another such thing. A long
+/// chain of them, as of skipped copies between devices, moves on to a fresh stack now and then.
+fn unnested(effect: impl FnOnce() + Send + 'static) {
+    thread_local! {
+        static DEPTH: Cell<u8> = const { Cell::new(0) };
+    }
+    let depth = DEPTH.get();
+    if depth == 4 {
+        return CHORES.detach(effect);
+    }
+    DEPTH.set(depth + 1);
+    let _ = catch_unwind(AssertUnwindSafe(effect));
+    DEPTH.set(depth);
 }

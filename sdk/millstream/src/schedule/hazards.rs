@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::marks::{Mark, Marks};
-use super::{Access, OpId, Position};
+use super::{Access, LaneId, OpId, Position};
 use crate::memory::Extent;
 use crate::range_map::RangeMap;
 
@@ -41,6 +41,8 @@ pub(super) struct Hazards {
     segments: RangeMap<Segment>,
     /// The accesses of operations that have not retired.
     pub(super) uses: usize,
+    /// The lane that has made every access since there were none.
+    pub(super) only_lane: Option<LaneId>,
     /// Its owner is gone, and this goes back to the pool after the last use.
     pub(super) orphan: Option<Option<Extent>>,
     /// What keeps another library's memory alive.
@@ -67,6 +69,8 @@ impl Hazards {
         access: Access,
         mut found: impl FnMut(Finding<'_>),
     ) {
+        self.only_lane =
+            Some(at.lane).filter(|lane| self.uses == 0 || self.only_lane == Some(*lane));
         self.uses += 1;
         let mut look = |Range { start, end }, segment: &Segment| {
             segment

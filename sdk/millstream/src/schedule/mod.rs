@@ -21,6 +21,7 @@ mod marks;
 #[cfg(test)]
 mod models;
 mod op;
+mod orphans;
 mod retire;
 mod state;
 mod submit;
@@ -212,6 +213,11 @@ impl Scheduler {
 
     pub(crate) fn add_memory(&self) -> MemoryId {
         self.state.lock().memories.insert(Default::default()) as MemoryId
+    }
+
+    /// A dropped buffer's memory, if there is some that new work on `lane` may as well wait for.
+    pub(crate) fn take_over(&self, lane: LaneId, bytes: u64) -> Option<(MemoryId, Extent)> {
+        self.state.lock().take_over(lane, bytes)
     }
 
     /// Keeps `owner` until the memory is dropped and its work has retired.

@@ -1,5 +1,6 @@
 //! All that the scheduler's lock guards.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use millstream_driver::{self as driver, Failure, Priority};
@@ -10,7 +11,7 @@ use super::hazards::Hazards;
 use super::lane::{Lane, Point};
 use super::op::{Op, Ops};
 use super::{LaneId, MemoryId, OpId, Position, Work};
-use crate::memory::{Extent, Pool};
+use crate::memory::Pool;
 use crate::{Error, Stats};
 
 /// Nothing here blocks or calls a user's code, and the only call to a driver reads its progress.
@@ -18,6 +19,8 @@ pub(super) struct State {
     pub(super) ops: Ops,
     pub(super) lanes: Vec<Lane>,
     pub(super) memories: Slab<Hazards>,
+    /// The memories that only work still holds, by size.
+    pub(super) orphans: BTreeSet<(u64, MemoryId)>,
     pub(super) pool: Arc<Pool>,
     /// The most unreported commands on a queue.
     pub(super) window: u64,
@@ -45,6 +48,7 @@ impl State {
             ops: Ops::default(),
             lanes: Vec::new(),
             memories: Slab::new(),
+            orphans: BTreeSet::new(),
             pool,
             window: window.max(1).into(),
             sequence: 0,
@@ -138,22 +142,6 @@ impl State {
             let lane = op.at.lane;
             self.ops.give_back(id);
             self.leave_lane(lane, effects);
-        }
-    }
-
-    /// Takes an allocation from its owner, and frees it once no operation uses it.
-    pub(super) fn orphan(&mut self, id: MemoryId, extent: Option<Extent>, effects: &mut Effects) {
-        extent.inspect(|extent| self.pool.expect(*extent));
-        self.memories[id as usize].orphan = Some(extent);
-        self.free_memory(id, effects);
-    }
-
-    pub(super) fn free_memory(&mut self, id: MemoryId, effects: &mut Effects) {
-        if let Hazards { uses: 0, orphan: Some(extent), .. } = self.memories[id as usize] {
-            effects.discard(self.memories.remove(id as usize).owner);
-            if extent.is_some_and(|extent| self.pool.put(extent)) {
-                effects.push(Effect::Freed);
-            }
         }
     }
 

@@ -147,7 +147,8 @@ impl DeviceStream {
                 return Ok(allocation);
             }
         };
-        let allocation = Allocation::reserve(self.device(), bytes?, Birth::Born).await?;
+        let allocation =
+            Allocation::reserve(self.device(), bytes?, Birth::Born, Some(lane)).await?;
         let whole = Touch::whole(&allocation, Mode::Overwrite);
         let mut request = Ok(contents(whole)).into();
         let accesses = Accesses::from_iter(whole.access());

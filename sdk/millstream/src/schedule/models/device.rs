@@ -18,11 +18,13 @@ use millstream_ir::{Kernel, Variant};
 /// A fill with this pattern fails.
 pub(super) const FAULTY: u8 = 0xff;
 
+/// A command's pattern if it is a fill, and its waits.
+type Pending = (Option<u8>, Vec<(usize, u64)>);
+
 #[derive(Default)]
 struct Line {
     observer: Option<Arc<dyn Observer>>,
-    /// Each command's pattern if it is a fill, and its waits.
-    pending: VecDeque<(Option<u8>, Vec<(usize, u64)>)>,
+    pending: VecDeque<Pending>,
     reached: u64,
     watched: Vec<u64>,
     failures: Vec<Failure>,
