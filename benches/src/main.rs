@@ -39,12 +39,9 @@ fn main() -> Result<()> {
             _ => selected.push(argument),
         }
     }
-    // The peers' own caches of compiled code would make cold compiles warm.
+    // NVIDIA's own cache of compiled code would make cold compiles warm.
     // SAFETY: there is no other thread yet.
-    unsafe {
-        std::env::set_var("CUDA_CACHE_DISABLE", "1");
-        std::env::set_var("POCL_KERNEL_CACHE", "0");
-    }
+    unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
 
     let mut suite = Suite::new(selected, quick);
     let runtime =

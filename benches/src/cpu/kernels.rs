@@ -8,8 +8,8 @@ use millstream::Device;
 use super::ispc::{self, Ispc};
 use super::native;
 use super::pocl::Pocl;
-use crate::harness::{OURS, Suite, Target, Unit};
-use crate::kernels::{HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem, race_compiler};
+use crate::harness::{Suite, Target, Unit};
+use crate::kernels::{Data, HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem, race_compiler};
 
 const POCL: &str = "PoCL";
 /// ISPC with each of its targets.
@@ -36,7 +36,7 @@ struct Peers {
 pub(super) async fn run(suite: &mut Suite, device: &Device) {
     let pocl = Pocl::open().map_err(|why| suite.skip(POCL, why)).ok();
     let ispc = ispc::targets().into_iter().map(Ispc::build).collect::<Result<Vec<_>>>();
-    let peers =
+    let mut peers =
         Peers { pocl, ispc: ispc.map_err(|why| suite.skip("ISPC", why)).unwrap_or_default() };
     peers.pocl.iter().for_each(|pocl| suite.describe(format!("{POCL}: {}", pocl.version)));
     if !peers.ispc.is_empty() {
@@ -46,15 +46,14 @@ pub(super) async fn run(suite: &mut Suite, device: &Device) {
     for (problem, (n, _)) in problems() {
         let name = format!("cpu/kernel/{}", problem.name);
         if suite.wants(&name) {
-            let outcome = measure(suite, device, &peers, &name, problem, n).await;
+            let outcome = measure(suite, device, &mut peers, &name, problem, n).await;
             suite.conclude(&name, outcome);
         }
     }
     suite.add_mean("cpu/kernel", SIZES.len(), POCL, Target::AtMost(0.25));
     for (problem, (n, small)) in problems() {
         let data = problem.data(small);
-        let theirs =
-            peers.pocl.as_ref().map(|pocl| (POCL, || pocl.run(&pocl.load(problem, &data)?)));
+        let theirs = peers.pocl.as_mut().map(|pocl| (POCL, || pocl.prepare(problem, &data)));
         let outcome = race_compiler(suite, "cpu", problem, n, theirs).await;
         suite.conclude("cpu/compile", outcome);
     }
@@ -63,51 +62,64 @@ pub(super) async fn run(suite: &mut Suite, device: &Device) {
 async fn measure(
     suite: &mut Suite,
     device: &Device,
-    peers: &Peers,
+    peers: &mut Peers,
     name: &str,
     problem: &Problem,
     n: usize,
 ) -> Result<()> {
-    type Run<'a> = Box<dyn FnMut() -> Result<()> + Send + 'a>;
+    /// Runs a peer's kernel, and gives the seconds that it took.
+    type Run<'a> = Box<dyn FnMut() -> Result<f64> + Send + 'a>;
     let (stream, data) = (device.stream(), &problem.data(n));
     let [a, b, mut out] = problem.prepare(&stream, data).await?;
 
     let mut rivals: Vec<(&'static str, Target, Run<'_>)> = Vec::new();
-    if let Some(pocl) = &peers.pocl {
-        let loaded = pocl.load(problem, data)?;
-        pocl.run(&loaded)?;
-        problem.check(POCL, data, &pocl.output(&loaded, data.out.len())?)?;
-        rivals.push((POCL, Target::AtMost(1.05), Box::new(move || pocl.run(&loaded))));
+    if let Some(pocl) = &mut peers.pocl {
+        pocl.prepare(problem, data)?;
+        problem.check(POCL, data, &pocl.output()?)?;
+        rivals.push((POCL, Target::AtMost(1.05), Box::new(|| pocl.run())));
     }
     for (who, ispc) in ISPC.into_iter().zip(&peers.ispc).filter(|(_, ispc)| ispc.has(problem.name))
     {
-        let mut out = data.out.clone();
-        ispc.run(problem.name, data, &mut out)?;
-        problem.check(who, data, &out)?;
-        let run = move || ispc.run(problem.name, data, &mut out);
+        let run = checked(who, problem, data, |out| ispc.run(problem.name, data, out))?;
         rivals.push((who, Target::AtMost(1.15), Box::new(run)));
     }
     if let Some((who, target, code)) = native::peer_for(problem.name) {
-        let mut out = data.out.clone();
-        code(data, &mut out);
-        problem.check(who, data, &out)?;
-        let run = move || {
-            code(data, &mut out);
+        let run = checked(who, problem, data, move |out| {
+            code(data, out);
             Ok(())
-        };
+        })?;
         rivals.push((who, target, Box::new(run)));
     }
 
     let mut race = suite.race(15, &rivals.iter().map(|rival| rival.0).collect::<Vec<_>>());
     while let Some(who) = race.turn() {
         let start = Instant::now();
-        if who == OURS {
-            stream.launch((problem.call)(n, &a, &b, &mut out)).await?;
-        }
-        rivals.iter_mut().filter(|rival| rival.0 == who).try_for_each(|rival| rival.2())?;
-        race.record("time", start.elapsed().as_secs_f64());
+        let seconds = match rivals.iter_mut().find(|rival| rival.0 == who) {
+            Some((.., run)) => run()?,
+            None => {
+                stream.launch((problem.call)(n, &a, &b, &mut out)).await?;
+                start.elapsed().as_secs_f64()
+            }
+        };
+        race.record("time", seconds);
     }
     let row = race.row(name, "time", Unit::Seconds);
     suite.add(rivals.iter().fold(row, |row, rival| row.against(rival.0, rival.1)));
     Ok(())
+}
+
+/// Checks what `fill` makes of the output, and gives a function that times it.
+fn checked<F: Fn(&mut [f32]) -> Result<()>>(
+    who: &str,
+    problem: &Problem,
+    data: &Data,
+    fill: F,
+) -> Result<impl FnMut() -> Result<f64> + use<F>> {
+    let mut out = data.out.clone();
+    fill(&mut out)?;
+    problem.check(who, data, &out)?;
+    Ok(move || {
+        let start = Instant::now();
+        fill(&mut out).map(|()| start.elapsed().as_secs_f64())
+    })
 }
