@@ -4,8 +4,7 @@
 //! `cargo run --release --example utilization`. It fails if the two differ by more than ten points.
 
 use std::error::Error;
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -79,7 +78,9 @@ async fn compare(load: &str, device: &Device, witness: &Witness) -> Result<f32, 
         let lines: Vec<String> = witness.lines.try_iter().collect();
         let figures: Vec<f32> = lines.iter().filter_map(|line| (witness.busy)(line)).collect();
         ours.push(sample.busy?);
-        print!("{load:<6}{:>17.1}%{:>17.1}%", sample.busy?, mean(&figures));
+        let second =
+            if figures.is_empty() { "-".into() } else { format!("{:.1}%", mean(&figures)) };
+        print!("{load:<6}{:>17.1}%{second:>18}", sample.busy?);
         if let (Some(used), Some(watts), Some(celsius)) =
             (sample.memory_used, sample.power_watts, sample.temperature)
         {
@@ -101,48 +102,47 @@ fn mean(figures: &[f32]) -> f32 {
     figures.iter().sum::<f32>() / figures.len() as f32
 }
 
-/// Another program that watches the same device.
+/// Another program that watches the same device, run again and again.
 struct Witness {
     name: &'static str,
-    process: Child,
+    /// The last line of each run.
     lines: mpsc::Receiver<String>,
-    /// Finds the percentage in a line of its output.
+    /// Finds the percentage in such a line.
     busy: fn(&str) -> Option<f32>,
 }
 
 impl Witness {
     fn start(device: &Device) -> Result<Self, Box<dyn Error>> {
-        let (name, arguments, busy): (_, _, fn(&str) -> Option<f32>) =
-            match &device.info().pci_address {
-                Some(address) => (
-                    "nvidia-smi",
-                    format!(
-                        "--id={address} --loop-ms=200 --format=csv,noheader \
-                     --query-gpu=utilization.gpu,memory.used,power.draw,temperature.gpu"
-                    ),
-                    |line| line.split_whitespace().next()?.parse().ok(),
-                ),
-                None => ("vmstat", "-n 1".into(), |line| {
-                    // The columns of idle time and of time spent waiting for disks.
-                    let column = |index| line.split_whitespace().nth(index)?.parse::<f32>().ok();
-                    Some(100.0 - column(14)? - column(15)?)
-                }),
-            };
-        let process = Command::new(name).args(arguments.split(' ')).stdout(Stdio::piped()).spawn();
-        let mut process =
-            process.map_err(|error| format!("{name} could not be started: {error}"))?;
-        let output = BufReader::new(process.stdout.take().expect("the output is piped"));
+        let (name, arguments, busy): (_, _, fn(&str) -> Option<f32>) = match device.info().uuid {
+            Some(uuid) => {
+                let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+                let id = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-");
+                let fields = "utilization.gpu,memory.used,power.draw,temperature.gpu";
+                let arguments = format!("--id=GPU-{id} --format=csv,noheader --query-gpu={fields}");
+                ("nvidia-smi", arguments, |line| line.split_whitespace().next()?.parse().ok())
+            }
+            None => ("vmstat", "1 2".into(), |line| {
+                // The columns of idle time and of time spent waiting for disks.
+                let column = |index| line.split_whitespace().nth(index)?.parse::<f32>().ok();
+                Some(100.0 - column(14)? - column(15)?)
+            }),
+        };
+        let mut command = Command::new(name);
+        command.args(arguments.split(' ')).stderr(Stdio::inherit());
+        let mut ask = move || {
+            let output = command.output().map_err(|error| format!("cannot run {name}: {error}"))?;
+            let text = String::from_utf8_lossy(&output.stdout);
+            Ok::<_, String>(text.lines().last().unwrap_or_default().to_owned())
+        };
+        let first = ask()?;
+        busy(&first).ok_or(format!("{name} gave no figure: {first}"))?;
+
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            while ask().is_ok_and(|line| sender.send(line).is_ok()) {
+                std::thread::sleep(Duration::from_millis(50));
+            }
         });
-        Ok(Self { name, process, lines, busy })
-    }
-}
-
-impl Drop for Witness {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        Ok(Self { name, lines, busy })
     }
 }

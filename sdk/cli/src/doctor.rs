@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::future::join_all;
+use millstream::DeviceOptions;
 use millstream::prelude::*;
 use millstream_counters::{Card, Unavailable, cards, nvidia_driver_version, watch};
 
@@ -42,7 +43,7 @@ async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool>
     writeln!(out, "\nDevices")?;
     let mut works = true;
     for ordinal in 0.. {
-        match Device::cuda(ordinal).await {
+        match open(&format!("cuda:{ordinal}")).await {
             Ok(device) => works &= check_device(out, &format!("cuda:{ordinal}"), &device).await?,
             Err(error) => {
                 let nvidia_cards = cards.iter().filter(|card| card.counter == Some("NVML")).count();
@@ -57,7 +58,7 @@ async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool>
             }
         }
     }
-    match Device::cpu().await {
+    match open("cpu").await {
         Ok(device) => works &= check_device(out, "cpu", &device).await?,
         Err(error) => {
             entry(out, "absent", "cpu", &[&error.to_string()])?;
@@ -78,6 +79,11 @@ async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool>
         }
     }
     Ok(works)
+}
+
+/// With the disk cache, a broken compiler could pass on yesterday's code.
+async fn open(name: &str) -> millstream::Result<Device> {
+    Device::open_with(name, DeviceOptions::new().no_cache()).await
 }
 
 async fn check_device(out: &mut impl Write, name: &str, device: &Device) -> io::Result<bool> {
