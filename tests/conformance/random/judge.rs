@@ -38,7 +38,7 @@ impl Judge {
         verify(&case.kernel).map_err(|error| format!("the kernel is not valid: {error}"))?;
         let mut tried = case.clone();
         if self.kind == Kind::Check {
-            let lockstep = case.shape.threads() % 3 > 0;
+            let lockstep = !case.shape.threads().is_multiple_of(3);
             let tailoring = Tailoring { unroll_budget: 400, lockstep, expand: &|_, _| None };
             let optimised = specialize(&case.kernel, &case.shape.variant, tailoring);
             tried.kernel = Arc::new(optimised.kernel);

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use millstream_driver::{Cause, Failure, Observer};
 use millstream_ir::Fault;
 
+use super::backoff::Backoff;
 use super::lock;
 use super::shares::Shares;
 
@@ -19,9 +20,10 @@ pub(super) struct Line {
     pub(super) reached: AtomicU64,
     /// The last point that the runtime has been given.
     reported: AtomicU64,
-    /// The last point that a future has polled for, and when it is to stop spinning.
+    /// The last point that a future has polled for, and when it is to stop spinning, or 0.
     pub(super) polled: AtomicU64,
     pub(super) spin_until: AtomicU64,
+    pub(super) backoff: Backoff,
     /// Whether the running job wants every worker, so that a spinning future would slow it.
     pub(super) is_wide: AtomicBool,
     /// Whether the [`Reminder`](super::Reminder) has this on its list.
@@ -40,6 +42,7 @@ impl Line {
             reported: AtomicU64::new(0),
             polled: AtomicU64::new(0),
             spin_until: AtomicU64::new(0),
+            backoff: Backoff::default(),
             is_wide: AtomicBool::new(false),
             is_owed: AtomicBool::new(false),
             has_failures: AtomicBool::new(false),

@@ -1,5 +1,6 @@
 //! The workers, and the queues that they serve.
 
+mod backoff;
 mod board;
 mod crew;
 mod line;

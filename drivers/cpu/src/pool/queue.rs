@@ -102,9 +102,20 @@ impl Queue for CpuQueue {
         let now = shared.now();
         if line.polled.load(Relaxed) < point {
             line.polled.fetch_max(point, Relaxed);
-            line.spin_until.store(now + SPIN.as_nanos() as u64, Relaxed);
+            // Had the last spin run out, it would have been cleared below.
+            if line.spin_until.load(Relaxed) != 0 {
+                line.backoff.note(true);
+            }
+            let until = if line.backoff.allows() { now + SPIN.as_nanos() as u64 } else { 0 };
+            line.spin_until.store(until, Relaxed);
         }
-        if now < line.spin_until.load(Relaxed) { Advice::Spin } else { Advice::Park }
+        if now < line.spin_until.load(Relaxed) {
+            return Advice::Spin;
+        }
+        if line.spin_until.swap(0, Relaxed) != 0 {
+            line.backoff.note(false);
+        }
+        Advice::Park
     }
 
     fn watch(&self, point: u64) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, MutexGuard, TryLockError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use super::backoff::Backoff;
 use super::board::{Board, Finished, Job};
 use super::line::Line;
 use super::{SPIN, Shared, WINDOW, lock};
@@ -24,11 +25,12 @@ struct Worker<'a> {
     shared: &'a Shared,
     index: usize,
     thread: Thread,
+    backoff: Backoff,
 }
 
 /// Takes jobs until the pool is dropped.
 pub(super) fn serve(shared: &Shared, index: usize) {
-    let worker = Worker { shared, index, thread: thread::current() };
+    let worker = Worker { shared, index, thread: thread::current(), backoff: Backoff::default() };
     let mut board = worker.board();
     while !board.crew.is_dismissed {
         board.crew.arrive();
@@ -76,12 +78,20 @@ impl<'a> Worker<'a> {
 
     /// Spins and then sleeps, until this worker is called to the board.
     fn idle(&self) -> MutexGuard<'a, Board> {
-        let (tickets, since) = (&self.shared.tickets.0, Instant::now());
-        while tickets.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
-            if self.shared.may_spin && since.elapsed() < SPIN {
+        let tickets = &self.shared.tickets.0;
+        let take = || tickets.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        if self.shared.may_spin && self.backoff.allows() {
+            let since = Instant::now();
+            while since.elapsed() < SPIN {
+                if take() {
+                    self.backoff.note(true);
+                    return self.board();
+                }
                 (0..4).for_each(|_| spin_loop());
-                continue;
             }
+            self.backoff.note(false);
+        }
+        while !take() {
             let mut board = self.board();
             if board.crew.try_sleep(self.index, &self.thread) {
                 while board.crew.is_asleep(self.index) {
