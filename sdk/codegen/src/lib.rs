@@ -61,12 +61,14 @@ fn build(
     target: &Target,
     format: FileType,
 ) -> Result<Vec<u8>, CompileError> {
-    let work = || {
-        let (module, passes) = match target.machine {
-            Machine::Gpu(gpu) => (gpu::module(kernel, variant, gpu), gpu::PASSES),
-            Machine::Cpu(features) => (cpu::module(kernel, variant, features)?, cpu::PASSES),
-        };
-        llvm::build(module, passes, target, format)
+    let work = || match target.machine {
+        Machine::Gpu(gpu) => {
+            let ptx = llvm::build(gpu::module(kernel, variant, gpu), gpu::PASSES, target, format)?;
+            Ok(gpu::errata::correct(&ptx))
+        }
+        Machine::Cpu(features) => {
+            llvm::build(cpu::module(kernel, variant, features)?, cpu::PASSES, target, format)
+        }
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("millstream-llvm".to_owned());

@@ -2,7 +2,7 @@
 
 use millstream_codegen::{Target, assembly, compile};
 use millstream_ir::{
-    Axis, Builder, CompileError, Geometry, Id, Kernel, Memory, Scalar, SiteId, Space, Value,
+    Axis, Builder, CompileError, Geometry, Id, Kernel, Memory, Scalar, SiteId, Space, Unary, Value,
     Variant,
 };
 
@@ -113,4 +113,17 @@ fn ptx_is_never_newer_than_the_driver_or_the_gpu() {
     assert_eq!(header(87, 13_000), ".version 7.1 .target sm_86");
     assert_eq!(header(990, 12_020), ".version 7.8 .target sm_90");
     assert!(matches!(Target::ptx(61, 13_000), Err(CompileError::Target(_))));
+}
+
+#[test]
+fn ptx_never_negates_in_16_bits() {
+    let mut b = Builder::new("negate");
+    let (y, i) = (b.slice_param(Scalar::I16, 1, true), b.id(Id::Global, Axis::X));
+    let loaded = load(&mut b, y, i);
+    let [negated, size] = [Unary::Neg, Unary::Abs].map(|op| b.unary(op, loaded));
+    let mixed = b.xor(negated, size);
+    store(&mut b, y, i, mixed);
+    let text = ptx(&b.finish(), GRID);
+    assert!(text.contains("neg.s32") && text.contains("abs.s32"), "{text}");
+    assert!(!text.contains("neg.s16") && !text.contains("abs.s16"), "{text}");
 }

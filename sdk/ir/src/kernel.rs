@@ -215,6 +215,15 @@ impl Stmt {
         }
     }
 
+    /// The values that a block or loop leaves for the statements after it.
+    pub fn results(&self) -> &[Value] {
+        match self {
+            Self::Block { results, .. } => results,
+            Self::Loop(repeat) => &repeat.results,
+            _ => &[],
+        }
+    }
+
     /// The labels outside this statement that it may jump to.
     pub fn escapes(&self) -> Vec<Label> {
         let (mut inner, mut outer) = (Vec::new(), Vec::new());

@@ -4,7 +4,7 @@
 //! track. So around one, each divergent branch takes a ballot, and a lane that jumps goes out one
 //! statement at a time, taking a ballot with the others after each, so that they learn it has left.
 
-use millstream_ir::{Counter, Fault, Label, Loop, Region, Scalar, Scope, Stmt, Value};
+use millstream_ir::{Counter, Fault, Label, Loop, Op, Region, Scalar, Scope, Stmt, Value};
 
 use super::{Emitter, Exit};
 use crate::text::{Block, Hint, Slot, Val};
@@ -38,11 +38,7 @@ impl Emitter<'_> {
             self.stmt(stmt);
             self.bail = outer;
             // Lanes that bail out skip the place where the statement's results are defined.
-            let results: &[Value] = match stmt {
-                Stmt::Block { results, .. } => results,
-                Stmt::Loop(repeat) => &repeat.results,
-                _ => &[],
-            };
+            let results = stmt.results();
             let slots = self.slots(results);
             self.assign(&slots, results);
             self.f.enter(after);
@@ -254,10 +250,12 @@ impl Emitter<'_> {
     }
 }
 
-/// Whether a loop's body is short and straight enough to be worth writing several times.
+/// Whether a loop's body loads, and is short and straight enough to be worth writing several times.
 fn is_small(body: &Region) -> bool {
     let mut size = 0;
     body.iter().for_each(|stmt| stmt.walk(&mut |_| size += 1));
     let stalls = |stmt: &Stmt| matches!(stmt, Stmt::Loop(_) | Stmt::Barrier(_));
-    size <= BATCHED_SIZE && !body.iter().any(|stmt| stmt.any(&stalls))
+    let loads = |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Op::Load(_)));
+    let has = |test: &dyn Fn(&Stmt) -> bool| body.iter().any(|stmt| stmt.any(&test));
+    size <= BATCHED_SIZE && has(&loads) && !has(&stalls)
 }

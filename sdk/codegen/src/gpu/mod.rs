@@ -6,6 +6,7 @@
 
 mod checks;
 mod control;
+pub(crate) mod errata;
 mod grid;
 mod memory;
 mod warp;

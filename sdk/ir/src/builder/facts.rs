@@ -84,7 +84,7 @@ impl Builder {
         self.facts.variant = Some(variant);
     }
 
-    pub(super) fn interval(&self, value: Value) -> Interval {
+    pub(crate) fn interval(&self, value: Value) -> Interval {
         self.facts.intervals[value.index()]
     }
 

@@ -88,6 +88,11 @@ impl Builder {
                 self.bounds(a).filter(|a| a.low >= 0 && a.high >> k == 0)?;
                 return Some(self.constant(ty, 0));
             }
+            (Mul, _) => {
+                let (inner, offset) = self.liftable(a)?;
+                let (scaled, offset) = (self.mul(inner, b), self.mul(offset, b));
+                return Some(self.add(scaled, offset));
+            }
             (Sub, _) => (Add, a, k.wrapping_neg()),
             (Div, _) if power_of_two => (Shr, a, k.trailing_zeros().into()),
             (Rem, _) if power_of_two => (And, a, k - 1),
@@ -103,23 +108,26 @@ impl Builder {
 
     /// Turns `(x + k) + y` into `(x + y) + k`, so that neighbouring accesses share an address.
     fn lift_constant(&mut self, op: Binary, a: Value, b: Value) -> Option<Value> {
-        // A sum that is known not to wrap would lose that fact if it were taken apart.
-        let liftable = |value: Value| {
-            let (x, k) = self.plus_constant(value)?;
-            let small = self.as_constant(k)? < 1 << 16 && self.ty(k) == Scalar::U64;
-            let unnarrowed =
-                self.interval(value) == self.interval_of(Op::Binary(op, x, k), Scalar::U64);
-            (small && self.bounds(value).is_some() && unnarrowed).then_some((x, k))
+        let ((x, k), y) = match op {
+            Binary::Add => self.liftable(a).zip(Some(b)).or(self.liftable(b).zip(Some(a)))?,
+            Binary::Sub => (self.liftable(a)?, b),
+            _ => return None,
         };
-        if op != Binary::Add {
-            return None;
-        }
-        let ((x, k), y) = liftable(a).zip(Some(b)).or(liftable(b).zip(Some(a)))?;
-        let sum = self.add(x, y);
-        Some(self.add(sum, k))
+        let rest = self.binary(op, x, y);
+        Some(self.add(rest, k))
     }
 
-    fn plus_constant(&self, value: Value) -> Option<(Value, Value)> {
+    /// An index as another plus a small constant, unless taking it apart would lose a bound that a
+    /// branch has put on it.
+    fn liftable(&self, value: Value) -> Option<(Value, Value)> {
+        let (x, k) = self.plus_constant(value)?;
+        let small = self.as_constant(k)? < 1 << 16 && self.ty(k) == Scalar::U64;
+        let unnarrowed = self.interval_of(Op::Binary(Binary::Add, x, k), Scalar::U64);
+        (small && self.bounds(value)? == unnarrowed).then_some((x, k))
+    }
+
+    /// A value as another plus a constant.
+    pub(crate) fn plus_constant(&self, value: Value) -> Option<(Value, Value)> {
         match self.defs[value.index()]? {
             Op::Binary(Binary::Add, x, k) if self.as_constant(k).is_some() => Some((x, k)),
             _ => None,

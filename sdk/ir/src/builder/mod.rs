@@ -129,6 +129,10 @@ impl Builder {
         self.kernel.constant(value)
     }
 
+    pub(crate) fn definition(&self, value: Value) -> Option<Op> {
+        self.defs[value.index()]
+    }
+
     /// Adds a scalar parameter, and gives its value.
     pub fn scalar_param(&mut self, ty: Scalar) -> Value {
         self.kernel.params.push(Param::Scalar(ty));

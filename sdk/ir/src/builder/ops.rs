@@ -92,6 +92,12 @@ impl Builder {
         self.unary(Unary::Not, a)
     }
 
+    /// Whether all of the conditions hold.
+    pub fn all(&mut self, conditions: impl IntoIterator<Item = Value>) -> Value {
+        let always = self.bool(true);
+        conditions.into_iter().fold(always, |all, condition| self.and(all, condition))
+    }
+
     /// [`Op::Binary`].
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         debug_assert_eq!(self.ty(a), self.ty(b), "the operands of {op:?}");

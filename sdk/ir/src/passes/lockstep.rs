@@ -4,15 +4,19 @@
 //! whole warp instead, and the lane's count is its start plus that.
 
 use super::replay::Replay;
-use crate::{Binary, Counter, Divergence, Loop, Op, Scope, Value, Var};
+use crate::{Binary, Counter, Divergence, Kernel, Loop, Op, Scope, Value, Var};
 
 #[derive(Debug)]
 pub(super) struct Lockstep {
     pub(super) divergence: Divergence,
-    pub(super) defs: Vec<Option<Op>>,
+    defs: Vec<Option<Op>>,
 }
 
 impl Lockstep {
+    pub(super) fn new(kernel: &Kernel) -> Self {
+        Self { divergence: Divergence::in_lockstep(kernel), defs: kernel.definitions() }
+    }
+
     /// What a loop adds to an integer parameter in each round, if only the start differs by lane.
     pub(super) fn step_of(&self, repeat: &Loop, param: usize) -> Option<Value> {
         let (this, varies) = (repeat.params[param], |v| self.divergence.value(v) == Scope::Thread);

@@ -1,11 +1,14 @@
 //! Passes from a kernel to an equivalent one. Each replays it through a [`Builder`], which folds.
 
+mod group;
+mod hoist;
 mod lockstep;
 mod replay;
 mod specialize;
 mod unroll;
 mod usage;
 
+pub use self::group::blocks_per_group;
 use self::replay::Replay;
 pub use self::specialize::{Specialized, Tailoring, specialize};
 use crate::{Builder, Kernel};

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::hoist::steers_checks;
 use super::lockstep::Lockstep;
 use super::unroll::Unroll;
 use super::usage::Usage;
 use crate::{
-    Access, Builder, Kernel, Label, Loop, Memory, Op, Region, Scalar, Scope, Space, Stmt, Value,
-    Var,
+    Access, Axis, Builder, Id, Kernel, Label, Loop, Memory, Op, Region, Scalar, Scope, Space, Stmt,
+    Value, Var,
 };
 
 /// The most scalars in a private array that is split into variables.
@@ -16,11 +17,20 @@ const PROMOTED_LEN: u32 = 256;
 /// Gives another value for an operation, or `None` to keep it.
 type Rewrite<'a> = &'a dyn Fn(&mut Builder, Op, Scalar) -> Option<Value>;
 
+/// Which statements are replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Keep {
+    All,
+    NoChecks,
+    /// The checks, and the branches and pure operations that they may need.
+    OnlyChecks,
+}
+
 pub(super) struct Replay<'a> {
-    old: &'a Kernel,
+    pub(super) old: &'a Kernel,
     pub(super) builder: Builder,
     usage: Usage,
-    values: Vec<Option<Value>>,
+    pub(super) values: Vec<Option<Value>>,
     /// Each open block's new label, and the variable for each live result.
     blocks: HashMap<Label, (Label, Vec<Option<Var>>)>,
     arrays: HashMap<u32, Memory>,
@@ -29,7 +39,10 @@ pub(super) struct Replay<'a> {
     pub(super) rewrite: Rewrite<'a>,
     pub(super) unroll: Option<Unroll>,
     pub(super) lockstep: Option<Lockstep>,
-    pub(super) keep_checks: bool,
+    pub(super) keep: Keep,
+    pub(super) hoist: bool,
+    /// What stands for the block's place along x.
+    pub(super) block_x: Option<Value>,
 }
 
 impl<'a> Replay<'a> {
@@ -45,7 +58,9 @@ impl<'a> Replay<'a> {
             rewrite: &|_, _, _| None,
             unroll: None,
             lockstep: None,
-            keep_checks: true,
+            keep: Keep::All,
+            hoist: false,
+            block_x: None,
         }
     }
 
@@ -73,13 +88,19 @@ impl<'a> Replay<'a> {
         }
     }
 
+    pub(super) fn keeping(&mut self, keep: Keep, replay: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.keep, keep);
+        replay(self);
+        self.keep = outer;
+    }
+
     pub(super) fn rename(&mut self, old: Value, new: Value) {
         self.values[old.index()] = Some(new);
     }
 
-    fn value(&mut self, old: Value) -> Value {
+    pub(super) fn value(&mut self, old: Value) -> Value {
         let old = self.usage.original(old);
-        // A value with no new name was defined where no thread can be, so this use is dead too.
+        // A value with no new name was left out or can't be reached, so this use is dead too.
         self.values[old.index()].unwrap_or_else(|| {
             self.builder.constant(self.old.ty(old), self.old.constant(old).unwrap_or(0))
         })
@@ -96,7 +117,7 @@ impl<'a> Replay<'a> {
         Some(self.promoted.get(&at.memory)?[self.old.constant(at.index)? as usize])
     }
 
-    fn region(&mut self, region: &Region) {
+    pub(super) fn region(&mut self, region: &Region) {
         for stmt in region {
             if self.builder.is_reachable() {
                 self.stmt(stmt);
@@ -104,7 +125,14 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn stmt(&mut self, stmt: &Stmt) {
+    pub(super) fn stmt(&mut self, stmt: &Stmt) {
+        let needed = |stmt: &Stmt| match stmt {
+            Stmt::Let(_, op) => op.is_pure(),
+            _ => steers_checks(stmt),
+        };
+        if self.keep == Keep::OnlyChecks && !needed(stmt) {
+            return;
+        }
         match stmt {
             Stmt::Let(value, op) if self.usage.is_live(*value) => {
                 self.values[value.index()] = Some(self.op(*op, self.old.ty(*value)));
@@ -117,7 +145,7 @@ impl<'a> Replay<'a> {
                 let (memory, index) = (self.memory(at.memory), self.value(at.index));
                 self.builder.store(memory, index, value, at.site);
             }
-            Stmt::Check { condition, site, values } if self.keep_checks => {
+            Stmt::Check { condition, site, values } if self.keep != Keep::NoChecks => {
                 let values: Vec<Value> = values.iter().map(|&value| self.value(value)).collect();
                 let condition = self.value(*condition);
                 self.builder.check(condition, *site, &values);
@@ -133,6 +161,11 @@ impl<'a> Replay<'a> {
                 self.builder.end_if();
             }
             Stmt::Block { label, results, body } => self.block(*label, results, body),
+            Stmt::Loop(repeat)
+                if self.hoist && self.keep == Keep::All && self.hoist_checks(repeat) =>
+            {
+                self.keeping(Keep::NoChecks, |this| this.repeat(repeat));
+            }
             Stmt::Loop(repeat) => self.repeat(repeat),
             Stmt::Jump(label, values) => {
                 let (label, vars) = self.blocks[label].clone();
@@ -145,6 +178,9 @@ impl<'a> Replay<'a> {
     fn op(&mut self, op: Op, ty: Scalar) -> Value {
         if let Some(var) = op.access().and_then(|at| self.promoted(at)) {
             return self.builder.get(var);
+        }
+        if let Some(block) = self.block_x.filter(|_| op == Op::Id(Id::Block, Axis::X)) {
+            return block;
         }
         let mut op = op.map(|operand| self.value(operand));
         if let Op::Load(at) | Op::Atomic(_, at, _) | Op::CompareExchange(at, ..) = &mut op {
@@ -177,7 +213,7 @@ impl<'a> Replay<'a> {
         self.bind(results, &vars);
     }
 
-    fn repeat(&mut self, repeat: &Loop) {
+    pub(super) fn repeat(&mut self, repeat: &Loop) {
         let vars = self.declare(&repeat.params);
         self.assign(&vars, &repeat.first);
         // For these, the variable holds the distance from the first value until the loop is over.

@@ -1,11 +1,10 @@
 //! Readies a kernel for one variant on one kind of target.
 
+use super::group::{blocks_per_group, in_groups};
 use super::lockstep::Lockstep;
-use super::replay::Replay;
+use super::replay::{Keep, Replay};
 use super::unroll::Unroll;
-use crate::{
-    Axis, Builder, Divergence, Geometry, Id, Interval, Kernel, Op, Scalar, Value, Variant,
-};
+use crate::{Axis, Builder, Geometry, Id, Interval, Kernel, Op, Scalar, Value, Variant};
 
 /// A target's own way to compute an operation, or `None` to keep it.
 type Expand<'a> = &'a dyn Fn(&mut Builder, Op) -> Option<Value>;
@@ -16,7 +15,8 @@ type Expand<'a> = &'a dyn Fn(&mut Builder, Op) -> Option<Value>;
 pub struct Tailoring<'a> {
     /// The most statements that a loop may be unrolled into, to keep a private array in registers.
     pub unroll_budget: u64,
-    /// Whether a warp's lanes run in step. If so, no counter's bounds differ between lanes.
+    /// Whether a warp's lanes run in step. If so, no counter's bounds differ between lanes. If
+    /// not, the kernel can be launched as [`blocks_per_group`] says.
     pub lockstep: bool,
     /// Gives the target's own way to compute an operation, or `None` to keep it.
     pub expand: Expand<'a>,
@@ -51,27 +51,44 @@ pub fn specialize(kernel: &Kernel, variant: &Variant, tailoring: Tailoring<'_>) 
     let mut replay = Replay::new(kernel, builder_like(kernel));
     replay.rewrite = &rewrite;
     replay.unroll = Some(Unroll::new(kernel, unroll_budget));
-    replay.keep_checks = variant.checked;
+    replay.keep = if variant.checked { Keep::All } else { Keep::NoChecks };
     let inside = ids.inside_launch(&mut replay.builder);
     replay.builder.begin_if(inside);
     let mut builder = replay.run();
     builder.end_if();
     let mut built = builder.finish_as_built();
 
-    // The first round promotes, and the second drops the loop parameters that this made needlessly.
-    // Folding only ever makes more values uniform, so no round undoes what the third does to loops.
-    for round in 0..if lockstep { 4 } else { 3 } {
-        let mut replay = Replay::new(&built.0, builder_like(&built.0));
-        if round == 0 {
-            replay.promote_arrays();
+    let group = if lockstep { 1 } else { blocks_per_group(kernel, variant) };
+    let reshape = match group {
+        _ if lockstep => Round::Lockstep,
+        1 => Round::Tidy,
+        _ => Round::Group,
+    };
+    for round in [Round::Promote, Round::Tidy, Round::Hoist, Round::Tidy, reshape, Round::Tidy] {
+        let old = &built.0;
+        let mut replay = Replay::new(old, builder_like(old));
+        match round {
+            Round::Promote => replay.promote_arrays(),
+            Round::Hoist => replay.hoist = true,
+            Round::Lockstep => replay.lockstep = Some(Lockstep::new(old)),
+            Round::Tidy | Round::Group => {}
         }
-        replay.lockstep = (lockstep && round == 2).then(|| Lockstep {
-            divergence: Divergence::in_lockstep(&built.0),
-            defs: built.0.definitions(),
-        });
-        built = replay.run().finish_as_built();
+        let builder =
+            if round == Round::Group { in_groups(replay, variant, group) } else { replay.run() };
+        built = builder.finish_as_built();
     }
     Specialized { kernel: built.0, intervals: built.1 }
+}
+
+/// One replay of the kernel. Each leaves dead code, and needless loop parameters, for the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    Promote,
+    Hoist,
+    /// Folding only ever makes more values uniform, so no later round undoes this one.
+    Lockstep,
+    Group,
+    Tidy,
 }
 
 struct Ids<'a> {
