@@ -25,5 +25,6 @@ pub(crate) fn expand(Arguments(name, ty): &Arguments, function: &ItemFn) -> Toke
         None => quote!(#support::builtin(#name)),
     };
     let twin = twin::free(&function.vis, &function.sig, &callee);
-    quote!(#function #twin)
+    let acyclic = twin::forbid_cycles(&function.sig.ident, &[]);
+    quote!(#function #twin #acyclic)
 }

@@ -1,7 +1,7 @@
 //! The hidden function that a probe calls in place of a real one.
 
-use proc_macro2::{Ident, TokenStream};
-use quote::{format_ident, quote};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{FnArg, ReturnType, Signature, Type, Visibility, parse_quote};
 
@@ -64,6 +64,24 @@ pub(crate) fn signature(original: &Signature, name: Ident) -> Signature {
 pub(crate) fn body(callee: &TokenStream) -> TokenStream {
     let support = support();
     quote!({ #support::Called::new(|| #callee) })
+}
+
+/// Gives a free function's enum a constant that needs those of the free functions it calls, so that
+/// rustc refuses functions that call each other. Its error can say no more than the constant's name.
+pub(crate) fn forbid_cycles(name: &Ident, callees: &[TokenStream]) -> TokenStream {
+    let constant = acyclic(name.span());
+    quote_spanned! {name.span()=>
+        impl #name {
+            #[doc(hidden)]
+            pub const #constant: () = { #(#callees;)* };
+        }
+        const _: () = #name::#constant;
+    }
+}
+
+/// The name of the constant that [`forbid_cycles`] gives.
+pub(crate) fn acyclic(span: Span) -> Ident {
+    Ident::new("DEVICE_CODE_CANT_BE_RECURSIVE_SO_USE_A_LOOP", span)
 }
 
 /// The twin of a free function, with the enum that holds it.

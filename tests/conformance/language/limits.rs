@@ -68,20 +68,25 @@ async fn runaway_inlining_is_refused_with_the_limit() {
 }
 
 #[tokio::test]
-async fn functions_that_call_each_other_are_refused_at_the_call() {
-    #[device_fn]
-    fn is_even(n: u32) -> bool {
-        n == 0 || is_odd(n - 1)
-    }
+async fn methods_that_call_each_other_are_refused_at_the_call() {
+    struct Count(u32);
 
-    const LINE: u32 = line!() + 3;
+    const LINE: u32 = line!() + 8;
     #[device_fn]
-    fn is_odd(n: u32) -> bool {
-        n != 0 && is_even(n - 1)
+    impl Count {
+        fn is_even(&self) -> bool {
+            self.0 == 0 || Self(self.0 - 1).is_odd()
+        }
+
+        fn is_odd(&self) -> bool {
+            self.0 != 0 && Self(self.0 - 1).is_even()
+        }
     }
 
     let message = format!("use a loop at {}:{LINE}", file!());
-    each!(|n: u32| -> u8 { is_even(n).into() }).fails(4, ErrorKind::Compile, &message).await;
+    each!(|n: u32| -> u8 { Count(n).is_even().into() })
+        .fails(4, ErrorKind::Compile, &message)
+        .await;
 }
 
 #[tokio::test]

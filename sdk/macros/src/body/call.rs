@@ -65,7 +65,7 @@ impl Body {
 
         let span = name.span();
         let (probes, trees) = self.exprs(&call.args);
-        let twin = if associated { self.associated_twin(path) } else { free_twin(&path.path) };
+        let twin = if associated { self.associated_twin(path) } else { self.free_twin(&path.path) };
         let (slot, fact) = self.slot(span, "callee");
         let probe = if !associated && is(&STANDARD, name) && probes.len() == 2 {
             // Only its type tells the standard function from a host function of the same name.
@@ -137,6 +137,15 @@ impl Body {
         path.into_token_stream()
     }
 
+    fn free_twin(&mut self, path: &Path) -> TokenStream {
+        let last = path.segments.last().expect("a path has a segment");
+        let (span, arguments) = (last.ident.span(), &last.arguments);
+        if self.items.is_empty() {
+            self.free_callees.push(member_of_enum(path, &twin::acyclic(span)));
+        }
+        member_of_enum(path, &quote_spanned!(span=> __ms_call #arguments))
+    }
+
     fn tuple_constructor(&mut self, call: &ExprCall, path: &ExprPath) -> Translated {
         let (probes, trees) = self.exprs(&call.args);
         let (name, _) = names(&path.path);
@@ -190,12 +199,12 @@ pub(super) fn names(path: &Path) -> (&Ident, Option<&Ident>) {
     (names.next().expect("a path has a segment"), names.next())
 }
 
-/// The twin of a free function. The `use` hides the fallback only if the function has an enum.
-fn free_twin(path: &Path) -> TokenStream {
-    let mut path = path.clone();
+/// A member of a free function's enum. The `use` hides the fallback only if there is such an enum.
+fn member_of_enum(function: &Path, member: &impl ToTokens) -> TokenStream {
+    let mut path = function.clone();
     let last = path.segments.last_mut().expect("a path has a segment");
-    let (span, arguments) =
-        (last.ident.span(), std::mem::replace(&mut last.arguments, PathArguments::None));
+    last.arguments = PathArguments::None;
+    let span = last.ident.span();
     let fallback = match STANDARD.iter().any(|name| last.ident == name) {
         true => last.ident.to_token_stream(),
         false => quote!(HostFunction),
@@ -204,7 +213,7 @@ fn free_twin(path: &Path) -> TokenStream {
         type __Callee = __ms::fallback::#fallback;
         {
             use #path as __Callee;
-            __Callee::__ms_call #arguments
+            __Callee::#member
         }
     }))
 }

@@ -48,6 +48,8 @@ struct Body {
     facts: Vec<TokenStream>,
     /// The twins that the probe calls.
     twins: BTreeSet<Ident>,
+    /// The constants of the free functions that it calls; see [`twin::forbid_cycles`].
+    free_callees: Vec<TokenStream>,
     /// The items of each enclosing block but the outermost.
     items: Vec<TokenStream>,
     errors: Vec<Error>,
@@ -64,6 +66,7 @@ pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> To
         slots: Vec::new(),
         facts: Vec::new(),
         twins: BTreeSet::from([format_ident!("__ms_call")]),
+        free_callees: Vec::new(),
         items: Vec::new(),
         errors: Vec::new(),
     };
@@ -77,25 +80,30 @@ pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> To
         block.stmts.iter().cloned().partition(|stmt| matches!(stmt, Stmt::Item(_)));
     let Translated { probe, tree } = body.function_body(&Block { stmts, ..*block });
 
+    let acyclic =
+        |callees| (owner == Owner::Module).then(|| twin::forbid_cycles(&signature.ident, callees));
     if !body.errors.is_empty() {
+        let acyclic = acyclic(&[]);
         let errors = body.errors.into_iter().map(Error::into_compile_error);
-        return quote!({ #(#errors)* #support::any() });
+        return quote!({ #(#errors)* #acyclic #support::any() });
     }
     let receiver = match signature.receiver().map(|receiver| &*receiver.ty) {
         Some(Type::Reference(reference)) if reference.mutability.is_some() => quote!(Mutable),
         Some(Type::Reference(_)) => quote!(Shared),
         _ => quote!(Value),
     };
+    let acyclic = acyclic(&body.free_callees);
     let Body { name, output, scope, slots, facts, twins, .. } = body;
     let (name, locals) = (name.unraw().to_string(), scope.locals());
     let file = quote_spanned!(block.span()=> ::core::file!());
     quote!({
         use #support::{self as __ms, methods::*};
         #(#items)*
+        #acyclic
 
         // No type has these methods, but rustc explains a missing twin with the bound's message.
         trait __Missing { #(fn #twins(&self) {})* }
-        impl<T: ?Sized + __ms::DeviceFn> __Missing for T {}
+        impl<T: ?Sized + __ms::PutDeviceFnOnTheFunctionOrItsImpl> __Missing for T {}
 
         #(let #slots = __ms::Slot::NEW;)*
         if false {
@@ -170,7 +178,7 @@ impl Body {
     }
 
     fn new_slot(&mut self, span: Span) -> Ident {
-        let slot = format_ident!("__slot{}", self.slots.len(), span = locate(span));
+        let slot = format_ident!("__slot{}", self.slots.len(), span = span);
         self.slots.push(slot.clone());
         slot
     }

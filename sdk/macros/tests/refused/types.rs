@@ -24,4 +24,9 @@ fn variant(x: &mut [u32]) {
     x[0] = Mode::Plain as u32;
 }
 
+#[kernel]
+fn wide(x: &mut [u64]) {
+    x[0] = ((x[0] as u128 * 3) >> 64) as u64;
+}
+
 fn main() {}

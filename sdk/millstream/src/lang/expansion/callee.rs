@@ -51,11 +51,12 @@ pub fn builtin_for<T: DeviceValue>(path: &'static str) -> Callee {
     Callee::Builtin(family, name, Some(T::__type()))
 }
 
-/// Nothing implements this. It is the bound that rustc reports when a twin is missing.
+/// Nothing implements this. It is the bound that rustc reports when a twin is missing. For a
+/// receiver that is a reference, rustc shows only its name.
 #[diagnostic::on_unimplemented(
     message = "device code can't call this function",
     label = "not a `#[device_fn]`",
     note = "if the function is yours, put `#[device_fn]` on it, or on its `impl` block and trait",
     note = "if it isn't, call it on the host and pass the result in, or write it as a `#[device_fn]`"
 )]
-pub trait DeviceFn {}
+pub trait PutDeviceFnOnTheFunctionOrItsImpl {}

@@ -9,6 +9,10 @@ use super::{Called, Describe, builtin};
 /// Has no twin, so calling it is an error.
 pub enum HostFunction {}
 
+impl HostFunction {
+    pub const DEVICE_CODE_CANT_BE_RECURSIVE_SO_USE_A_LOOP: () = ();
+}
+
 /// A function of the standard library, or else a host function with its name.
 struct Assumed<D>(D);
 
@@ -25,6 +29,8 @@ macro_rules! standard {
         pub enum $name {}
 
         impl $name {
+            pub const DEVICE_CODE_CANT_BE_RECURSIVE_SO_USE_A_LOOP: () = ();
+
             pub fn __ms_call<T>(_: $a, _: $b) -> Called<$output, impl Describe> {
                 Called::new(Assumed(|| builtin($builtin)))
             }

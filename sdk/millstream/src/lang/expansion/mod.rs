@@ -14,7 +14,7 @@ mod slot;
 pub use std::option::Option::{None, Some};
 pub use std::vec::Vec;
 
-pub use callee::{Called, Describe, DeviceFn, builtin, builtin_for};
+pub use callee::{Called, Describe, PutDeviceFnOnTheFunctionOrItsImpl, builtin, builtin_for};
 pub use constant::constant;
 pub use kernel::{Named, call, push, slice_parameter, value_parameter};
 pub use millstream_ir::syntax::{
