@@ -1,0 +1,89 @@
+//! Prints the embedding of each text, or serves embeddings over HTTP.
+//!
+//! `cargo run --release --example embed -- TEXT...`, or `-- --serve [ADDRESS]`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use millstream::Device;
+use millstream_embed::service::{MAX_REQUESTS, Service};
+use millstream_embed::{DEFAULT_MODEL, Embedding, Fatal, Model};
+use tokio::net::TcpListener;
+
+/// Embeds texts with all-MiniLM-L6-v2, on the device that MILLSTREAM_DEVICE names or else the best.
+#[derive(Parser)]
+#[command(name = "embed")]
+struct Arguments {
+    /// Texts to embed. Each gives one line, a JSON array. Put -- before one that starts with a dash
+    #[arg(value_name = "TEXT", required_unless_present = "serve", conflicts_with = "serve")]
+    texts: Vec<String>,
+    /// Answer POST /v1/embeddings, /metrics and /healthz [default address: 127.0.0.1:3000]
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:3000")]
+    serve: Option<String>,
+    /// A model on the Hugging Face Hub, or a folder with config.json, model.safetensors and
+    /// tokenizer.json
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    model: PathBuf,
+    /// The requests that may be under way before the next gets 429
+    #[arg(long, value_name = "N", default_value_t = MAX_REQUESTS, value_parser = clap::value_parser!(u16).range(1..))]
+    max_requests: u16,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let done = match &arguments.serve {
+        Some(address) => serve(&arguments, address).await,
+        None => embed(&arguments).await,
+    };
+    if let Err(error) = &done {
+        eprintln!("error: {error}");
+    }
+    ExitCode::from(u8::from(done.is_err()))
+}
+
+async fn embed(arguments: &Arguments) -> Result<(), Fatal> {
+    let mut model = Model::load(&Device::best().await?, &arguments.model).await?;
+    let texts = arguments.texts.iter().map(|text| model.tokenizer.encode(text));
+    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    match print(&model.encoder.embed(&texts).await?) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => Ok(printed?),
+    }
+}
+
+fn print(embeddings: &[Embedding]) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for embedding in embeddings {
+        serde_json::to_writer(&mut out, &embedding[..])?;
+        writeln!(out)?;
+    }
+    out.flush()
+}
+
+async fn serve(arguments: &Arguments, address: &str) -> Result<(), Fatal> {
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        format!("cannot listen on {address}: {error}. Name another, as in --serve 127.0.0.1:8080")
+    })?;
+    let device = Device::best().await?;
+    let service = Service::new(Model::load(&device, &arguments.model).await?).await?;
+    let stop = termination()?;
+    eprintln!("Serving http://{}/v1/embeddings on {}", listener.local_addr()?, device.info());
+    Ok(service.with_max_requests(arguments.max_requests).serve(listener, stop).await?)
+}
+
+/// Resolves on Ctrl-C or SIGTERM.
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_close()?;
+    Ok(async move {
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,91 @@
+//! `POST /v1/embeddings`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use super::batcher::Job;
+use super::refusal::Refusal;
+use super::wire::{self, Request};
+use super::{CLIENT_TIMEOUT, MAX_BODY_BYTES, Shared, monitoring};
+
+pub(super) async fn handle(State(shared): State<Arc<Shared>>, body: Body) -> Response {
+    let start = Instant::now();
+    let json = answer(&shared, body).await;
+    let response =
+        json.map(|json| ([(header::CONTENT_TYPE, "application/json")], json)).into_response();
+    monitoring::record_request(response.status(), start.elapsed());
+    response
+}
+
+/// When the client goes away this future is dropped, and its permits and its job with it.
+async fn answer(shared: &Arc<Shared>, body: Body) -> Result<Vec<u8>, Refusal> {
+    let _place = shared.requests.try_acquire().map_err(|_| Refusal::Full("requests"))?;
+    let bytes = receive(body).await?;
+    let (texts, format, _room) = off_executor(shared, move |shared| {
+        let Request { input, format } = Request::parse(&bytes)?;
+        let room = Arc::clone(&shared.texts).try_acquire_many_owned(input.len() as u32);
+        let room = room.map_err(|_| Refusal::Full("texts"))?;
+        let texts: Result<Vec<_>, _> =
+            input.iter().map(|text| shared.tokenizer.encode(text)).collect();
+        let texts = texts
+            .map_err(|error| Refusal::invalid("input", format!("can't be tokenized: {error}")))?;
+        Ok((texts, format, room))
+    })
+    .await?;
+
+    let tokens = texts.iter().map(Vec::len).sum();
+    let (job, embeddings) = Job::new(texts);
+    // If the batcher has ended, the job is dropped here and its receiver says so.
+    drop(shared.jobs.send(job));
+    let embeddings =
+        embeddings.await.map_err(|_| Refusal::Internal("the batcher has ended".into()))??;
+    off_executor(shared, move |shared| wire::response(&shared.name, &embeddings, format, tokens))
+        .await
+}
+
+async fn receive(body: Body) -> Result<Bytes, Refusal> {
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(Refusal::TooLarge);
+    }
+    let collected =
+        tokio::time::timeout(CLIENT_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect());
+    let collected = collected.await.map_err(|_| Refusal::TooSlow)?.map_err(|error| {
+        let too_large = error.is::<LengthLimitError>();
+        if too_large { Refusal::TooLarge } else { Refusal::Body(format!("was cut off: {error}")) }
+    })?;
+    Ok(collected.to_bytes())
+}
+
+async fn off_executor<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    job: impl FnOnce(&Shared) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    let (core, shared) = (Arc::clone(&shared.cores).acquire_owned().await, Arc::clone(shared));
+    let job = tokio::task::spawn_blocking(move || {
+        let _core = core;
+        job(&shared)
+    });
+    job.await.map_err(|error| Refusal::Internal(error.to_string()))?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_or_never_ends_is_refused() {
+        let stalled = Body::from_stream(stream::pending::<std::io::Result<Bytes>>());
+        assert!(matches!(receive(stalled).await, Err(Refusal::TooSlow)));
+        let endless =
+            Body::from_stream(stream::repeat_with(|| std::io::Result::Ok(vec![0; 1 << 16])));
+        assert!(matches!(receive(endless).await, Err(Refusal::TooLarge)));
+    }
+}
