@@ -19,7 +19,7 @@ async fn match_takes_ranges_alternatives_constants_and_guards() {
             (0, n) | (n, 0) if n > 2 => n,
             (1, n) | (n, 1) => -n,
             (x, y) if x == y => 100,
-            (_, ..) => 200,
+            (..) => 200,
         };
         let third = match a as f32 / 2.0 {
             0.0 => 1,
@@ -61,11 +61,11 @@ async fn loops_and_blocks_are_left_by_label_with_values() {
         }
         let mut divisor = 2;
         let factor = 'search: loop {
-            loop {
+            for _ in 0..3 {
                 if divisor * divisor > n {
                     break 'search n;
                 }
-                if n % divisor == 0 {
+                if n.is_multiple_of(divisor) {
                     break 'search divisor;
                 }
                 divisor += 1;

@@ -115,7 +115,7 @@ async fn host_code_that_rustc_can_t_see_is_never_passed_over() {
         type Output = Self;
 
         fn add(self, other: Self) -> Self {
-            Self(self.0.wrapping_add(other.0) % 360)
+            Self(self.0.wrapping_add(other.0).rem_euclid(360))
         }
     }
 
