@@ -13,6 +13,7 @@ mod maths;
 mod memory;
 mod model;
 mod no_driver;
+mod optimised;
 mod overhead;
 mod random;
 mod streams;

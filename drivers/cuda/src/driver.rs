@@ -94,7 +94,7 @@ impl Driver for CudaDriver {
     }
 
     async fn load(&self, kernel: &Arc<Kernel>, variant: Variant, code: &[u8]) -> Result<Program> {
-        Native::load(self.device, &kernel.name, variant, code).map(Program::new)
+        Native::load(self.device, kernel, variant, code).map(Program::new)
     }
 
     async fn timestamp(&self) -> Result<Timestamp> {

@@ -36,6 +36,8 @@ pub(crate) struct Native {
     variant: Variant,
     /// The blocks that the device runs at once.
     resident_blocks: u32,
+    /// The blocks along x whose work one block can do.
+    group: u32,
     /// Whether the code waits for the kernel before it, and so may start early.
     waits: bool,
     /// Tells this code's timings from others'.
@@ -45,11 +47,11 @@ pub(crate) struct Native {
 impl Native {
     pub(crate) fn load(
         device: &'static Device,
-        name: &str,
+        kernel: &Kernel,
         variant: Variant,
         cubin: &[u8],
     ) -> Result<Self> {
-        let entry = Entry::load(device, cubin, &c_string(abi::symbol(name))?)?;
+        let entry = Entry::load(device, cubin, &c_string(abi::symbol(&kernel.name))?)?;
         let threads = variant.threads();
         let limit = entry.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         if threads > limit {
@@ -61,6 +63,7 @@ impl Native {
         unsafe { device.context.occupancy(&mut per_unit, entry.function, threads as i32, 0) }?;
         Ok(Self {
             entry,
+            group: millstream_ir::blocks_per_group(kernel, &variant),
             variant,
             resident_blocks: per_unit.max(1) as u32 * device.hardware.info.units,
             waits: device
@@ -86,7 +89,12 @@ impl Native {
             [self.resident_blocks, 1, 1]
         } else {
             let size = std::array::from_fn(|axis| words[abi::SIZE + axis]);
-            self.variant.blocks(size).map(|blocks| blocks as u32)
+            let blocks = self.variant.blocks(size);
+            // Groups pay only while they still fill the device twice over.
+            let plenty =
+                blocks.iter().product::<u64>() >= (2 * self.group * self.resident_blocks).into();
+            let [x, y, z] = blocks.map(|blocks| blocks as u32);
+            [if plenty { x.div_ceil(self.group) } else { x }, y, z]
         };
         take(Step::Launch(Launch {
             function: self.entry.function,

@@ -4,23 +4,20 @@
 //! track. So around one, each divergent branch takes a ballot, and a lane that jumps goes out one
 //! statement at a time, taking a ballot with the others after each, so that they learn it has left.
 
-use millstream_ir::{Counter, Fault, Label, Loop, Op, Region, Scalar, Scope, Stmt, Value};
+use millstream_ir::{Counter, Fault, Label, Loop, Region, Scalar, Scope, Stmt, Value};
 
+use super::batch::is_worth_batching;
 use super::{Emitter, Exit};
 use crate::text::{Block, Hint, Slot, Val};
 
 /// A loop of constant length up to this ends soon enough without settling in each round.
 const SHORT_LOOP: i128 = 64;
-/// A small loop with checks does this many rounds between settlings, so that their loads overlap.
-const BATCH: u32 = 4;
-/// The most statements in such a loop.
-const BATCHED_SIZE: usize = 48;
 
 fn has_warp_op(stmt: &Stmt) -> bool {
     stmt.any(&|stmt| matches!(stmt, Stmt::Let(_, op) if op.is_warp()))
 }
 
-fn has_check(stmt: &Stmt) -> bool {
+pub(super) fn has_check(stmt: &Stmt) -> bool {
     stmt.any(&|stmt| matches!(stmt, Stmt::Check { .. }))
 }
 
@@ -60,7 +57,8 @@ impl Emitter<'_> {
         let (mask, tracked) = (self.mask, has_warp_op(stmt));
         match stmt {
             Stmt::Let(value, op) => {
-                let result = self.op(*op, self.kernel.ty(*value));
+                let early = self.early.remove(value);
+                let result = early.unwrap_or_else(|| self.op(*op, self.kernel.ty(*value)));
                 self.define(*value, result);
             }
             Stmt::Store(at, value) => self.store(*at, self.value(*value)),
@@ -141,7 +139,7 @@ impl Emitter<'_> {
 
         let count = repeat.counter.map(|counter| {
             let count = self.f.slot_with(self.value(counter.start));
-            if has_check && !short && !tracked && is_small(&repeat.body) {
+            if !short && !tracked && is_worth_batching(&repeat.body) {
                 self.batches(repeat, counter, count, &slots);
                 hint = Hint::Rolled;
             }
@@ -179,45 +177,13 @@ impl Emitter<'_> {
         self.bind(&repeat.results, &slots);
     }
 
-    /// Does rounds [`BATCH`] at a time, while more than that many steps are left.
-    fn batches(&mut self, repeat: &Loop, counter: Counter, count: Slot, slots: &[Slot]) {
-        let [start, end, step] = [counter.start, counter.end, counter.step].map(|v| self.value(v));
-        let (unsigned, rest) = (start.scalar().unsigned(), self.f.block());
-        let unsigned_step = self.f.cast(step, unsigned);
-        let most_step = Val::bits(unsigned, unsigned.mask() / u64::from(BATCH));
-        let sane = [self.f.lt(start, end), self.f.le(unsigned_step, most_step)];
-        let sane = self.f.all(sane);
-        self.f.require(sane, rest, Hint::None);
-        let reach = self.f.mul(unsigned_step, unsigned_step.like((BATCH - 1).into()));
-        let span = self.f.sub(end, start);
-        let span = self.f.cast(span, unsigned);
-        let enough = self.f.lt(reach, span);
-        self.f.require(enough, rest, Hint::None);
-        let reach = self.f.cast(reach, start.scalar());
-        let (last_start, stride) = (self.f.sub(end, reach), self.f.add(reach, step));
-
-        let head = self.f.loop_head();
-        let first = self.f.get(count);
-        let mut now = first;
-        for round in 0..BATCH {
-            if round > 0 {
-                now = self.f.add(now, step);
-            }
-            self.round(repeat, Some(now), slots, None);
-        }
-        self.settle();
-        let (more, _) = self.f.count_on(first, last_start, stride);
-        let (any_left, next) = self.f.count_on(now, end, step);
-        self.f.set(count, next);
-        let after = self.f.block();
-        self.f.branch(more, head, after, Hint::Rolled);
-        self.f.enter(after);
-        let resume_at = self.f.select(any_left, next, end);
-        self.f.set(count, resume_at);
-        self.f.enter(rest);
-    }
-
-    fn round(&mut self, repeat: &Loop, count: Option<Val>, slots: &[Slot], out: Option<Block>) {
+    pub(super) fn round(
+        &mut self,
+        repeat: &Loop,
+        count: Option<Val>,
+        slots: &[Slot],
+        out: Option<Block>,
+    ) {
         if let Some((counter, count)) = repeat.counter.zip(count) {
             let count = count.counting(self.value(counter.start), self.value(counter.step));
             self.define(counter.value, count);
@@ -248,14 +214,4 @@ impl Emitter<'_> {
             self.define(value, held);
         }
     }
-}
-
-/// Whether a loop's body loads, and is short and straight enough to be worth writing several times.
-fn is_small(body: &Region) -> bool {
-    let mut size = 0;
-    body.iter().for_each(|stmt| stmt.walk(&mut |_| size += 1));
-    let stalls = |stmt: &Stmt| matches!(stmt, Stmt::Loop(_) | Stmt::Barrier(_));
-    let loads = |stmt: &Stmt| matches!(stmt, Stmt::Let(_, Op::Load(_)));
-    let has = |test: &dyn Fn(&Stmt) -> bool| body.iter().any(|stmt| stmt.any(&test));
-    size <= BATCHED_SIZE && has(&loads) && !has(&stalls)
 }

@@ -4,6 +4,7 @@
 //! early. It clears a flag that steers those loads to a harmless address, and the thread reports and
 //! exits before it next does anything that another thread could see; see [`checks`].
 
+mod batch;
 mod checks;
 mod control;
 pub(crate) mod errata;
@@ -62,6 +63,7 @@ pub(crate) fn module(kernel: &Kernel, variant: &Variant, gpu: Gpu) -> String {
         scopes: Box::new(f.alias_scopes(kernel)),
         checks: Checks::new(&mut f),
         labels: HashMap::new(),
+        early: HashMap::new(),
         block_id: [Val::u64(0); 3],
         grid_dim: [Val::u64(0); 3],
         mask: Val::u32(u32::MAX),
@@ -109,6 +111,8 @@ struct Emitter<'a> {
     scopes: Box<dyn Fn(Memory) -> (u32, u32)>,
     checks: Checks,
     labels: HashMap<Label, Exit>,
+    /// The values of this round of a loop that were computed ahead of it.
+    early: HashMap<Value, Val>,
     block_id: [Val; 3],
     grid_dim: [Val; 3],
     /// The warp's active lanes. It is kept only where a warp operation may follow.

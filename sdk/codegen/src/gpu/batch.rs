@@ -1,0 +1,103 @@
+//! Runs a small loop several rounds at a time, so that their loads are in flight together.
+//!
+//! Left to itself, the assembler won't unroll past a check, or move a load above a store.
+
+use std::collections::{HashMap, HashSet};
+
+use millstream_ir::{Counter, Loop, Memory, Op, Region, Stmt, Value};
+
+use super::Emitter;
+use super::control::has_check;
+use crate::text::{Hint, Slot, Val};
+
+const BATCH: u32 = 4;
+
+/// The most statements in a loop that is batched.
+const MOST_STATEMENTS: usize = 48;
+
+pub(super) fn is_worth_batching(body: &Region) -> bool {
+    let (mut size, mut loads, mut stalls) = (0, false, false);
+    for stmt in body {
+        stmt.walk(&mut |stmt| {
+            size += 1;
+            loads |=
+                matches!(stmt, Stmt::Let(_, Op::Load(at)) if matches!(at.memory, Memory::Param(_)));
+            stalls |= matches!(stmt, Stmt::Loop(_) | Stmt::Barrier(_));
+        });
+    }
+    size <= MOST_STATEMENTS && loads && !stalls
+}
+
+impl Emitter<'_> {
+    /// Does rounds [`BATCH`] at a time, while more than that many steps are left.
+    pub(super) fn batches(&mut self, repeat: &Loop, counter: Counter, count: Slot, slots: &[Slot]) {
+        let [start, end, step] = [counter.start, counter.end, counter.step].map(|v| self.value(v));
+        let (unsigned, rest) = (start.scalar().unsigned(), self.f.block());
+        let unsigned_step = self.f.cast(step, unsigned);
+        let most_step = Val::bits(unsigned, unsigned.mask() / u64::from(BATCH));
+        let sane = [self.f.lt(start, end), self.f.le(unsigned_step, most_step)];
+        let sane = self.f.all(sane);
+        self.f.require(sane, rest, Hint::None);
+        let reach = self.f.mul(unsigned_step, unsigned_step.like((BATCH - 1).into()));
+        let span = self.f.sub(end, start);
+        let span = self.f.cast(span, unsigned);
+        let enough = self.f.lt(reach, span);
+        self.f.require(enough, rest, Hint::None);
+        let reach = self.f.cast(reach, start.scalar());
+        let (last_start, stride) = (self.f.sub(end, reach), self.f.add(reach, step));
+
+        let head = self.f.loop_head();
+        let first = self.f.get(count);
+        let (mut now, mut rounds) = (first, Vec::new());
+        for round in 0..BATCH {
+            if round > 0 {
+                now = self.f.add(now, step);
+            }
+            rounds.push((now, self.load_early(repeat, counter, now)));
+        }
+        for (now, early) in rounds {
+            self.early = early;
+            self.round(repeat, Some(now), slots, None);
+        }
+        self.settle();
+        let (more, _) = self.f.count_on(first, last_start, stride);
+        let (any_left, next) = self.f.count_on(now, end, step);
+        self.f.set(count, next);
+        let after = self.f.block();
+        self.f.branch(more, head, after, Hint::Rolled);
+        self.f.enter(after);
+        let resume_at = self.f.select(any_left, next, end);
+        self.f.set(count, resume_at);
+        self.f.enter(rest);
+    }
+
+    /// Does the part of a round that follows from its count and from memory that can't change. A
+    /// loop that may stop early has no such part, since its later rounds may never run.
+    fn load_early(&mut self, repeat: &Loop, counter: Counter, count: Val) -> HashMap<Value, Val> {
+        let mut early = HashMap::new();
+        if repeat.body.iter().any(|stmt| has_check(stmt) || !stmt.escapes().is_empty()) {
+            return early;
+        }
+        let mut late: HashSet<Value> = repeat.params.iter().copied().collect();
+        self.define(
+            counter.value,
+            count.counting(self.value(counter.start), self.value(counter.step)),
+        );
+        for stmt in &repeat.body {
+            late.extend(stmt.results());
+            let Stmt::Let(value, op) = *stmt else { continue };
+            let fixed = matches!(op, Op::Load(at) if !self.kernel.is_mutable(at.memory));
+            // Arithmetic on what was loaded would wait for it, ahead of the next round's loads.
+            let on_time = op.operands().all(|operand| !late.contains(&operand));
+            if on_time && (fixed || op.is_pure()) {
+                let result = self.op(op, self.kernel.ty(value));
+                self.define(value, result);
+                early.insert(value, result);
+            }
+            if !on_time || !op.is_pure() {
+                late.insert(value);
+            }
+        }
+        early
+    }
+}

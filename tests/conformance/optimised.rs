@@ -1,0 +1,165 @@
+//! Kernels that the compiler reshapes must compute, and fail, just as they are written.
+
+use millstream::prelude::*;
+use millstream::{Call, DeviceKind};
+use millstream_tests::device;
+
+/// Enough threads that a GPU runs them in groups of blocks, and no multiple of a group.
+fn many(device: &Device) -> usize {
+    if device.info().kind == DeviceKind::Check { 5_003 } else { 5_000_011 }
+}
+
+/// What a launch failed with.
+async fn failure(stream: &DeviceStream, call: Call<'_>) -> String {
+    let error = stream.launch(call).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Kernel, "{error}");
+    error.to_string()
+}
+
+fn out_of_bounds(len: usize, index: usize) -> String {
+    format!("the len is {len} but the index is {index} ")
+}
+
+#[kernel]
+fn shift(by: usize, x: &[u32], y: &mut [u32]) {
+    let i = global_id().x;
+    if i < by {
+        return;
+    }
+    y[i] += x[i - by] ^ (x[i] >> 1);
+    if x[i] % 7 == 0 {
+        y[i] *= 3;
+    }
+}
+
+#[tokio::test]
+async fn each_thread_of_a_large_launch_runs_once() {
+    let device = device().await;
+    let (stream, n) = (device.stream(), many(&device));
+    let x: Vec<u32> = (0..n as u32).collect();
+    let (input, mut y) =
+        (stream.upload(&x).await.unwrap(), stream.upload(vec![1; n + 9]).await.unwrap());
+    stream.launch(shift(300, &input, &mut y).over(n));
+    let expected = |i: usize| match i {
+        _ if !(300..n).contains(&i) => 1,
+        _ => (1 + (x[i - 300] ^ (x[i] >> 1))) * if i.is_multiple_of(7) { 3 } else { 1 },
+    };
+    let found = stream.read(&y).await.unwrap();
+    assert_eq!((0..n + 9).find(|&i| found[i] != expected(i)), None);
+
+    let said = failure(&stream, shift(300, input.slice(..n - 1), &mut y).over(n)).await;
+    assert!(said.contains(&out_of_bounds(n - 1, n - 1)), "{said}");
+}
+
+#[kernel]
+fn differences(width: usize, a: &[u32], b: &mut [u32]) {
+    let (x, y) = (global_id().x, global_id().y);
+    if x > 0 && y > 0 && x + 1 < width {
+        let i = y * width + x;
+        b[i] = a[i + 1].wrapping_sub(a[i - 1]).wrapping_add(a[i - width]);
+    }
+}
+
+#[tokio::test]
+async fn a_large_picture_keeps_its_border() {
+    let device = device().await;
+    let (stream, width) = (device.stream(), 1001);
+    let height = many(&device) / width;
+    let a: Vec<u32> = (0..(width * height) as u32).map(|i| i.wrapping_mul(i)).collect();
+    let (input, mut b) = (stream.upload(&a).await.unwrap(), stream.zeros(a.len()).await.unwrap());
+    stream.launch(differences(width, &input, &mut b).over([width, height]));
+    let expected = |i: usize| match i % width {
+        x if x == 0 || x + 1 == width || i < width => 0,
+        _ => a[i + 1].wrapping_sub(a[i - 1]).wrapping_add(a[i - width]),
+    };
+    let found = stream.read(&b).await.unwrap();
+    assert_eq!((0..a.len()).find(|&i| found[i] != expected(i)), None);
+}
+
+/// Walks two slices, one of them backwards, from two nested loops.
+#[device_fn]
+fn walk(rows: usize, stride: usize, last: usize, x: &[u32], z: &[u32]) -> u32 {
+    let mut total = 0u32;
+    for row in 0..rows {
+        for column in (1..40).step_by(3) {
+            total = total
+                .wrapping_mul(3)
+                .wrapping_add(x[row.wrapping_mul(stride).wrapping_add(column)]);
+        }
+        if row % 2 == 0 {
+            total ^= z[last.wrapping_sub(row)];
+        }
+    }
+    total
+}
+
+#[kernel]
+fn walker(rows: usize, stride: usize, last: usize, x: &[u32], z: &[u32], #[out] y: &mut [u32]) {
+    y[0] = walk(rows, stride, last, x, z);
+}
+
+#[tokio::test]
+async fn a_loop_fails_at_the_first_check_that_it_would_meet_and_at_no_other() {
+    let stream = device().await.stream();
+    let host: Vec<u32> = (0..1000).collect();
+    let (x, mut y) = (stream.upload(&host).await.unwrap(), stream.zeros(1).await.unwrap());
+    // In the last three, the ends of the indices' ranges are out of bounds, but no index is.
+    for (rows, stride, last) in [(10, 100, 50), (0, 1 << 40, 0), (2, 962, 50), (10, 1, 8)] {
+        stream.launch(walker(rows, stride, last, &x, &x, &mut y).over(1));
+        assert_eq!(stream.read(&y).await.unwrap(), [walk(rows, stride, last, &host, &host)]);
+    }
+    for (rows, stride, last, len, index) in [
+        (11, 100, 50, 1000, 1001),
+        (11, 100, 5, 60, usize::MAX),
+        (usize::MAX, 97, 59, 1000, 1001),
+        // The last row wraps round to the first.
+        (5, 1 << 62, 50, 1000, (1 << 62) + 1),
+    ] {
+        let said =
+            failure(&stream, walker(rows, stride, last, &x, x.slice(..60), &mut y).over(1)).await;
+        assert!(said.contains(&out_of_bounds(len, index)), "{said}");
+    }
+}
+
+#[kernel]
+fn running_totals(width: usize, x: &[u32], y: &mut [u32]) {
+    let mut total = 0;
+    for i in (global_id().x..width).step_by(40) {
+        total += x[i];
+        y[i] += total;
+    }
+}
+
+#[tokio::test]
+async fn a_strided_loop_does_every_round_whatever_is_left_over() {
+    let stream = device().await.stream();
+    for width in [0, 1, 39, 121, 160, 161, 200, 333] {
+        let x: Vec<u32> = (1..=width as u32).collect();
+        let (input, mut y) = (stream.upload(&x).await.unwrap(), stream.upload(&x).await.unwrap());
+        stream.launch(running_totals(width, &input, &mut y).over(40));
+        let total = |i: usize| x[i] + x[i % 40..=i].iter().step_by(40).sum::<u32>();
+        assert_eq!(stream.read(&y).await.unwrap(), (0..width).map(total).collect::<Vec<_>>());
+    }
+}
+
+#[kernel]
+fn exchange(at: &[u32], x: &[u32], #[out] y: &mut [u32]) {
+    let (mut tile, t) = (shared::<u32, 64>(), local_id().x);
+    for round in 0..at.len() / 64 {
+        tile[t] = x[at[round * 64 + t] as usize];
+        barrier();
+        y[t] = warp::sum(100 / tile[63 - t]);
+        barrier();
+    }
+}
+
+#[tokio::test]
+async fn one_failed_lane_neither_hangs_a_barrier_nor_hides_behind_what_it_causes() {
+    let stream = device().await.stream();
+    let mut at = vec![0u32; 64 * 9];
+    at[5] = 77;
+    let (at, x) = (stream.upload(at).await.unwrap(), stream.upload([1u32]).await.unwrap());
+    let mut y = stream.zeros(64).await.unwrap();
+    let said = failure(&stream, exchange(&at, &x, &mut y).grid(1, 64)).await;
+    assert!(said.contains(&out_of_bounds(1, 77)), "{said}");
+}
