@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::executor::block_on;
 use millstream_codegen::{Target, compile};
-use millstream_ir::{Axis, Builder, Geometry, Id, Op, Scalar, Value, Variant};
+use millstream_ir::{Axis, Builder, Geometry, Id, Op, Scalar, Unary, Value, Variant};
 use millstream_tests::device;
 
 use super::case::{Argument, Case, Shape};
@@ -20,6 +20,11 @@ fn agrees(compute: impl FnOnce(&mut Builder, Value) -> Value) {
     let id = b.id(Id::Global, Axis::X);
     let result = compute(&mut b, id);
     b.store(out, id, result, site);
+    judge(b);
+}
+
+/// Runs a kernel whose one parameter has a scalar for each thread.
+fn judge(b: Builder) {
     let variant = Variant { block: [THREADS, 1, 1], geometry: Geometry::Grid, checked: true };
     let case = Case {
         kernel: Arc::new(b.finish()),
@@ -51,4 +56,16 @@ fn a_loops_result_reaches_a_warp_operation_that_other_lanes_jump_past() {
         b.end_block();
         b.get(total)
     });
+}
+
+#[test]
+fn the_low_byte_of_a_half_is_its_bits_and_not_its_value() {
+    let mut b = Builder::new("found");
+    let (out, site) = (b.slice_param(Scalar::U8, 1, true), b.site(Default::default()));
+    let id = b.id(Id::Global, Axis::X);
+    let float = b.cast(id, Scalar::F32);
+    let half = b.unary(Unary::ToF16, float);
+    let byte = b.cast(half, Scalar::U8);
+    b.store(out, id, byte, site);
+    judge(b);
 }

@@ -1,18 +1,25 @@
-//! Steers PTX round what NVIDIA's assembler gets wrong.
+//! Steers PTX round what NVIDIA's assembler gets wrong, as seen in ptxas 13.0.
+//!
+//! LLVM forms some of these instructions by itself, so they are caught in its output. Each is passed
+//! through a 32-bit register, which costs next to nothing.
+//!
+//! - `neg.s16` and `abs.s16` of `i16::MIN` leave 32768 in the register, taken for sign-extended, so
+//!   a later comparison or widening is wrong.
+//! - Storing the low byte of what `cvt.rn.f16.f32` gave stores the float's value, not its bits.
 
-/// Does 16-bit negation and absolute value in 32 bits. For `i16::MIN`, ptxas 13.0 leaves 32768 in
-/// the register and takes it for sign-extended, so a later comparison or widening is wrong. LLVM
-/// forms these instructions by itself, so they can only be caught in its output.
 pub(crate) fn correct(ptx: &[u8]) -> Vec<u8> {
-    let corrected = |line: &str| {
-        let (name, operands) = line.trim().split_once(".s16")?;
-        let (to, from) = operands.trim_end_matches(';').split_once(',')?;
-        matches!(name, "neg" | "abs").then(|| {
-            let steps = format!("cvt.s32.s16 wide,{from}; {name}.s32 wide, wide;");
-            format!("\t{{ .reg .b32 wide; {steps} cvt.u16.u32 {}, wide; }}\n", to.trim())
-        })
-    };
     let text = String::from_utf8_lossy(ptx);
     let lines = text.split_inclusive('\n').map(|line| corrected(line).unwrap_or(line.to_owned()));
     lines.collect::<String>().into_bytes()
+}
+
+fn corrected(line: &str) -> Option<String> {
+    let (name, operands) = line.trim().strip_suffix(';')?.split_once(char::is_whitespace)?;
+    let (to, from) = operands.trim().split_once(',')?;
+    let into_wide = match name {
+        "neg.s16" | "abs.s16" => format!("cvt.s32.s16 wide,{from}; {}.s32 wide, wide;", &name[..3]),
+        "cvt.rn.f16.f32" => format!("{name} {to},{from}; cvt.u32.u16 wide, {to};"),
+        _ => return None,
+    };
+    Some(format!("\t{{ .reg .b32 wide; {into_wide} cvt.u16.u32 {to}, wide; }}\n"))
 }
