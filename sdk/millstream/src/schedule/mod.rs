@@ -243,10 +243,10 @@ impl Scheduler {
         self.state.lock().stats
     }
 
-    /// Frees the room that a deep queue once needed, if no operation has a slot.
+    /// Frees the room that deep queues and past streams needed, if no operation has a slot.
     pub(crate) fn trim(&self) {
-        let slots = self.state.lock().ops.shed();
-        drop(slots);
+        let spare = self.state.lock().shed();
+        drop(spare);
     }
 
     fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Effects) -> T) -> T {

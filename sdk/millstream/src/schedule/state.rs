@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use millstream_driver::{self as driver, Failure, Priority};
+use millstream_driver::{self as driver, Failure, Priority, Queue};
 use slab::Slab;
 
 use super::effects::{Effect, Effects};
@@ -131,6 +131,21 @@ impl State {
         for id in std::mem::take(&mut self.spare).into_iter().flatten() {
             effects.discard(self.lane(id).queue.take());
         }
+    }
+
+    /// The slots and the unused queues, to drop outside the lock, if no operation has a slot.
+    pub(super) fn shed(&mut self) -> Option<(Ops, Vec<Arc<dyn Queue>>)> {
+        let (slots, mut queues) = (self.ops.shed()?, Vec::new());
+        for lane in &mut self.lanes {
+            lane.ops.shrink_to_fit();
+            lane.sent.shrink_to_fit();
+            (lane.stall, lane.blocker) = (None, None);
+            if lane.users == 0 {
+                queues.extend(lane.queue.take());
+                (lane.accepted, lane.reached, lane.watched) = (0, 0, 0);
+            }
+        }
+        Some((slots, queues))
     }
 
     /// Frees an operation's slot if neither its lane nor a handle has it.
