@@ -50,11 +50,11 @@ impl Tiling {
             Self::Vectors => layer.broadcast::<16>(x, y),
             Self::WideVectors => layer.broadcast::<32>(x, y),
             Self::SharedMemory => match tokens * layer.bias.len() {
-                0..=0x1_0000 => layer.tiled::<32, 8, 128, 4, 1>(x, y),
-                outputs if outputs <= 0x8_0000 || !tokens.is_multiple_of(128) => {
-                    layer.tiled::<32, 32, 64, 4, 2>(x, y)
+                0..=0x1_0000 => layer.tiled::<32, 16, 128, 4, 1>(256, x, y),
+                outputs if outputs <= 0x8_0000 || !tokens.is_multiple_of(64) => {
+                    layer.tiled::<32, 32, 64, 4, 2>(256, x, y)
                 }
-                _ => layer.tiled::<128, 96, 16, 8, 6>(x, y),
+                _ => layer.tiled::<64, 96, 16, 8, 6>(128, x, y),
             },
         }
     }
@@ -136,11 +136,12 @@ impl Linear {
         const TN: usize,
     >(
         &'a self,
+        threads: usize,
         x: &'a Slice<Patch>,
         y: &'a mut Slice<Patch>,
     ) -> Call<'a> {
         tiled::<M, N, K, TM, TN>(self.depth, self.activate, x, &self.patches, &self.bias, y)
-            .grid([self.bias.len() / N, self.tokens_in(x) / M], M / TM * (N / TN))
+            .grid([self.bias.len() / N, self.tokens_in(x) / M], threads)
     }
 }
 

@@ -25,15 +25,16 @@ type Shape = (
 );
 
 macro_rules! tiled {
-    ($(($m:literal, $($rest:literal),*))*) => {
-        &[$((stringify!($m $($rest)*), $m, |layer, x, y| layer.tiled::<$m, $($rest),*>(x, y))),*]
+    ($(($m:literal $($rest:literal)*; $threads:literal))*) => {
+        &[$((stringify!($m $($rest)*; $threads), $m, |layer, x, y| layer.tiled::<$m, $($rest),*>($threads, x, y))),*]
     };
 }
 
 const TILED: &[Shape] = tiled! {
-    (32, 8, 128, 4, 1) (32, 16, 128, 4, 1) (32, 16, 128, 4, 2) (32, 32, 64, 4, 2) (32, 32, 32, 4, 4)
-    (32, 96, 32, 4, 6) (64, 32, 32, 4, 4) (64, 64, 16, 8, 4) (64, 64, 16, 8, 8) (64, 96, 16, 8, 6)
-    (128, 96, 16, 8, 6) (128, 96, 16, 8, 12) (128, 128, 16, 8, 8)
+    (16 8 128 1 1; 128) (16 8 128 2 1; 256) (16 16 128 2 1; 256) (16 16 128 2 2; 256)
+    (32 8 128 2 1; 256) (32 16 128 4 1; 256) (32 16 128 2 2; 256) (32 16 128 4 2; 256)
+    (32 32 64 4 2; 256) (32 32 64 4 4; 128) (64 32 64 4 4; 256) (32 96 32 4 6; 128)
+    (64 96 32 4 6; 256) (64 96 16 8 6; 128) (64 96 32 8 6; 128) (128 96 16 8 6; 256)
 };
 
 const BROADCAST: &[Shape] = &[
@@ -50,12 +51,12 @@ pub(crate) async fn time_all(device: &Device, sizes: &[u16]) -> Result<(), Fatal
     }
     println!("{}, in µs", device.info());
     for tokens in sizes.iter().map(|&tokens| usize::from(tokens).next_multiple_of(TILE)) {
-        println!("\n{:<22}     qkv   merge  expand  shrink TFLOP/s", format!("{tokens} tokens"));
+        println!("\n{:<27}     qkv   merge  expand  shrink TFLOP/s", format!("{tokens} tokens"));
         let x = stream.upload(numbers(tokens * INNER).as_chunks().0.as_chunks().0).await?;
         let mut y = stream.zeros(x.len()).await?;
         let shapes = if tiling == Tiling::SharedMemory { TILED } else { BROADCAST };
         for (name, _, call) in shapes.iter().filter(|shape| tokens.is_multiple_of(shape.1)) {
-            print!("linear {name:<15}");
+            print!("linear {name:<20}");
             let (mut operations, mut total) = (0, 0.0);
             for (layer, (inputs, outputs, _)) in layers.iter().zip(PRODUCTS) {
                 let x = x.slice(..tokens / TILE * inputs / TILE);
@@ -87,13 +88,13 @@ async fn time_the_rest(
         let (blocks, threads) = ([HEADS, tiles], [TILE, TILE / keys]);
         let micros =
             time(stream, |s| s.launch(kernel(&tokens, &spans, x, y).grid(blocks, threads))).await?;
-        println!("attention {keys:<12}{micros:8.1}");
+        println!("attention {keys:<17}{micros:8.1}");
     }
     let affine = stream.upload([[[1.0, 0.0]; TILE]; PATCHES]).await?;
     let norm = |s: &DeviceStream| {
         s.launch(add_and_normalize(1e-12, x, &affine, y).grid(tiles, [TILE, PATCHES]))
     };
-    println!("norm {:25.1}", time(stream, norm).await?);
+    println!("norm {:30.1}", time(stream, norm).await?);
     Ok(())
 }
 

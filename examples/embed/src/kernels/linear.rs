@@ -16,7 +16,7 @@ pub const PANEL: usize = 6;
 pub type Panel = [[f32; PANEL]; TILE];
 
 /// The most groups of four that one thread carries from a matrix to shared memory at a time.
-const CARRIED: usize = 16;
+const CARRIED: usize = 8;
 
 /// The terms that are added between two tests of a loop's counter.
 const RUN: usize = 16;
@@ -65,7 +65,8 @@ pub fn broadcast<const W: usize>(
 /// memory, and a thread makes `TM` by `TN` of them in registers.
 ///
 /// `weights` is laid out like `x`, with outputs in place of tokens. The grid is
-/// `[outputs / N, tokens / M]`, and a block has `M / TM * N / TN` threads.
+/// `[outputs / N, tokens / M]`, and a block has at least `M / TM * N / TN` threads. Any more only
+/// help to carry the terms, which is most of the work in a small tile.
 #[kernel]
 pub fn tiled<const M: usize, const N: usize, const K: usize, const TM: usize, const TN: usize>(
     depth: usize,
@@ -79,9 +80,12 @@ pub fn tiled<const M: usize, const N: usize, const K: usize, const TM: usize, co
     let mut x_sides = shared::<[[f32; M]; K], 2>();
     let mut weight_sides = shared::<[[f32; N]; K], 2>();
     let (first_token, first_feature) = (block_id().y * M, block_id().x * N);
-    // A thread's tokens come in fours, spread out so that a warp reads neighbouring ones.
-    let (token, spread) = (local_id().x % (M / TM) * 4, M / TM * 4);
-    let feature = local_id().x / (M / TM) * TN;
+    let multipliers = M / TM * (N / TN);
+    let (multiplies, thread) = (local_id().x < multipliers, local_id().x % multipliers);
+    // A thread's tokens come in fours at most, spread out so that a warp reads neighbouring ones.
+    let side_by_side = TM.min(4);
+    let (token, spread) = (thread % (M / TM) * side_by_side, M / TM * side_by_side);
+    let feature = thread / (M / TM) * TN;
 
     let mut sums = [[0.0f32; TM]; TN];
     for j in 0..TN {
@@ -100,22 +104,28 @@ pub fn tiled<const M: usize, const N: usize, const K: usize, const TM: usize, co
             next_weights = fetch::<N, K>(weights, depth, first_feature, (step + 1) * K);
         }
         barrier();
-        for run in 0..K / RUN {
-            let mut inputs = [[0.0f32; TM]; RUN];
-            for k in 0..RUN {
-                for i in 0..TM {
-                    inputs[k][i] = x_sides[side][run * RUN + k][token + i / 4 * spread + i % 4];
-                }
-                for j in 0..TN {
-                    let weight = weight_sides[side][run * RUN + k][feature + j];
+        if multiplies {
+            for run in 0..K / RUN {
+                let mut inputs = [[0.0f32; TM]; RUN];
+                for k in 0..RUN {
                     for i in 0..TM {
-                        sums[j][i] = inputs[k][i].mul_add(weight, sums[j][i]);
+                        inputs[k][i] = x_sides[side][run * RUN + k]
+                            [token + i / side_by_side * spread + i % side_by_side];
+                    }
+                    for j in 0..TN {
+                        let weight = weight_sides[side][run * RUN + k][feature + j];
+                        for i in 0..TM {
+                            sums[j][i] = inputs[k][i].mul_add(weight, sums[j][i]);
+                        }
                     }
                 }
             }
         }
     }
 
+    if !multiplies {
+        return;
+    }
     if activate {
         for j in 0..TN {
             for i in 0..TM {
@@ -123,13 +133,14 @@ pub fn tiled<const M: usize, const N: usize, const K: usize, const TM: usize, co
             }
         }
     }
-    for four in 0..TM / 4 {
-        let quad = (first_token + token + four * spread) / 4;
+    for part in 0..TM / side_by_side {
+        let token = first_token + token + part * spread;
+        let lane = token % TILE / side_by_side * side_by_side;
         for j in 0..TN {
             let feature = first_feature + feature + j;
-            let patch = quad / (TILE / 4) * (bias.len() / TILE) + feature / TILE;
-            for i in 0..4 {
-                y[patch][feature % TILE][quad % (TILE / 4) * 4 + i] = sums[j][four * 4 + i];
+            let patch = token / TILE * (bias.len() / TILE) + feature / TILE;
+            for i in 0..side_by_side {
+                y[patch][feature % TILE][lane + i] = sums[j][part * side_by_side + i];
             }
         }
     }

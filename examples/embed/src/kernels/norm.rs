@@ -15,6 +15,9 @@ pub type Affine = [[f32; 2]; TILE];
 pub fn add_and_normalize(epsilon: f32, update: &[Patch], affine: &[Affine], x: &mut [Patch]) {
     let (lane, warp) = (local_id().x, local_id().y);
     let patch = block_id().x * PATCHES + warp;
+    // These are needed last, and fetched first so that nothing waits for them.
+    let mut affines = shared::<Affine, PATCHES>();
+    affines[warp][lane] = affine[warp][lane];
     let (mut own, mut sum) = ([0.0f32; TILE], 0.0f32);
     for n in 0..TILE {
         own[n] = x[patch][n][lane] + update[patch][n][lane];
@@ -31,7 +34,7 @@ pub fn add_and_normalize(epsilon: f32, update: &[Patch], affine: &[Affine], x: &
     let scale = 1.0 / (mean_over_block(&mut squares, square) + epsilon).sqrt();
 
     for n in 0..TILE {
-        own[n] = ((own[n] - mean) * scale).mul_add(affine[warp][n][0], affine[warp][n][1]);
+        own[n] = ((own[n] - mean) * scale).mul_add(affines[warp][n][0], affines[warp][n][1]);
     }
     for n in 0..TILE {
         x[patch][n][lane] = own[n];

@@ -1,7 +1,9 @@
 //! The forward pass.
 
 use millstream::prelude::*;
-use millstream_embed::kernels::{PATCHES, Row, TILE};
+use millstream_embed::kernels::attention::attend;
+use millstream_embed::kernels::{PATCHES, Row, TILE, Token};
+use millstream_embed::weights::Dense;
 use millstream_embed::{Embedding, Encoder, Linear, MAX_TOKENS, Tiling, WIDTH};
 
 use crate::{WORDS, ids, reference, weights};
@@ -62,12 +64,27 @@ async fn every_bucket_s_shape_of_product_covers_its_outputs() {
     }
 }
 
+/// A whole layer would take the interpreter minutes, so its kernels run here on their own.
 #[tokio::test]
 async fn the_interpreter_finds_no_race_and_gives_the_same_bits() {
-    let (weights, texts, mut results) = (weights(1), texts(&[3, 34, 9]), Vec::new());
+    let (weights, texts, mut results) = (weights(0), texts(&[3, 34, 9]), Vec::new());
+    let numbers = |count| (0..count).map(|n| (n as f32).sin()).collect::<Vec<f32>>();
+    let dense = Dense { weights: numbers(TILE * WIDTH), bias: numbers(TILE) };
     for device in [Device::open("check").await.unwrap(), Device::best().await.unwrap()] {
-        let mut encoder = Encoder::new(&device, Tiling::SharedMemory, &weights).await.unwrap();
-        results.push(bits(&encoder.embed(&texts).await.unwrap()));
+        let mut encoder = Encoder::new(&device, Tiling::Vectors, &weights).await.unwrap();
+        let embeddings = encoder.embed(&texts).await.unwrap();
+
+        let s = device.stream();
+        let x = s.upload(numbers(2 * TILE * 3 * WIDTH).as_chunks().0.as_chunks().0).await.unwrap();
+        let tokens: Vec<Token> = (0..64).map(|n| [0, u32::from(n >= 3)]).collect();
+        let (tokens, spans) =
+            (s.upload(tokens).await.unwrap(), s.upload([[0, 3], [3, 50]]).await.unwrap());
+        let layer = Linear::upload(&s, Tiling::SharedMemory, &dense, true).await.unwrap();
+        let mut y = s.zeros(2 * PATCHES + 1).await.unwrap();
+        let (product, attended) = y.split_at_mut(1);
+        s.launch(Tiling::SharedMemory.linear(&layer, x.slice(..PATCHES), product));
+        s.launch(attend::<8>(&tokens, &spans, &x, attended).grid([1, 2], [TILE, 4]));
+        results.push((embeddings, s.read(&y).await.unwrap()));
     }
     assert!(results[0] == results[1]);
 }
