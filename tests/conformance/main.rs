@@ -16,6 +16,7 @@ mod no_driver;
 mod optimised;
 mod overhead;
 mod random;
+mod refusals;
 mod streams;
 mod transfers;
 mod utilization;

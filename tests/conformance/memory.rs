@@ -159,3 +159,18 @@ async fn requests_that_outrun_the_device_queue_behind_a_gibibyte_of_dropped_memo
     assert_eq!(device.stats().bytes_reserved, 1024 * MIB as u64);
     control.lose("there is no need to clear them");
 }
+
+#[tokio::test]
+async fn a_request_never_queues_behind_dropped_memory_that_waits_for_a_host_future() {
+    let device = Device::open("check").await.unwrap();
+    let control = millstream::check::Control::of(&device).unwrap();
+    control.hold();
+    let (stuck, free) = (device.stream(), device.stream());
+    let gate = Gate::on(&stuck);
+    drop(stuck.zeros::<u8>(1024 * MIB).await.unwrap());
+    // The gate might only open once this request is over.
+    let _buffer = free.zeros::<u8>(1024 * MIB).await.unwrap();
+    assert_eq!(device.stats().bytes_reserved, 2048 * MIB as u64);
+    control.lose("there is no need to clear them");
+    drop(gate);
+}

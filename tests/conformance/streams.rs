@@ -138,6 +138,32 @@ fn futures_work_with_no_tokio_runtime() {
 }
 
 #[tokio::test]
+async fn futures_work_on_another_executor_inside_a_task_that_has_spent_its_budget() {
+    let device = device().await;
+    while tokio::task::coop::has_budget_remaining() {
+        tokio::task::coop::consume_budget().await;
+    }
+    // Tokio would put this task's wake-ups off until it yields, which it never does here.
+    let mut trim = tokio_test::task::spawn(device.trim());
+    let give_up = std::time::Instant::now() + std::time::Duration::from_secs(20);
+    while trim.poll().is_pending() {
+        assert!(std::time::Instant::now() < give_up, "the future waits for tokio");
+        std::thread::yield_now();
+    }
+}
+
+#[tokio::test]
+async fn a_loop_of_launches_that_are_over_at_once_lets_other_tasks_run() {
+    let stream = device().await.stream();
+    let mut empty = stream.zeros::<u8>(0).await.unwrap();
+    let other = tokio::spawn(async {});
+    for _ in 0..2000 {
+        stream.fill(&mut empty, 1).await.unwrap();
+    }
+    assert!(other.is_finished());
+}
+
+#[tokio::test]
 async fn a_full_stream_refuses_work_until_ready_says_there_is_room() {
     let stream = device().await.stream_with(StreamOptions::new().max_operations(3));
     let mut buffer = stream.zeros::<u32>(3).await.unwrap();

@@ -1,5 +1,7 @@
 //! `Device::utilization`.
 
+use std::sync::Arc;
+use std::task::Context;
 use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
@@ -46,4 +48,20 @@ fn the_stream_outlives_its_handle_needs_no_runtime_and_raises_a_zero_period() {
         futures::executor::block_on_stream(samples).take(3).map(|it| it.at).collect();
     assert!(times[0] < times[1] && times[1] < times[2]);
     assert!(times[2] - start >= Duration::from_millis(60));
+}
+
+#[tokio::test]
+async fn a_waker_that_panics_ends_no_other_streams_samples() {
+    struct Panics;
+    impl std::task::Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let device = device().await;
+    let [mut bad, good] = [(); 2].map(|()| device.utilization(Duration::ZERO));
+    let waker = Arc::new(Panics).into();
+    while bad.poll_next_unpin(&mut Context::from_waker(&waker)).is_ready() {}
+    let samples = tokio::time::timeout(Duration::from_secs(20), good.take(3).count());
+    assert_eq!(samples.await, Ok(3));
 }

@@ -92,6 +92,11 @@ impl CheckDriver {
         self.shared().lock().faults.launches.fail(nth);
     }
 
+    /// Refuses the `nth` submission as out of memory, as a GPU does that has no room for a queue.
+    pub fn refuse_submission(&self, nth: u64) {
+        self.shared().lock().faults.submissions.fail(nth);
+    }
+
     /// Loses the device for good, unless it is lost already. Observers are called before this returns.
     pub fn lose(&self, cause: impl Into<String>) {
         let mut state = self.shared().lock();

@@ -28,4 +28,5 @@ pub(crate) struct Faults {
     pub(crate) allocations: Plan,
     pub(crate) compiles: Plan,
     pub(crate) launches: Plan,
+    pub(crate) submissions: Plan,
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use millstream_driver::{
-    Advice, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
+    Advice, Error, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
 };
 
 use crate::log::Event;
@@ -45,6 +45,9 @@ impl Queue for CheckQueue {
     unsafe fn submit(&self, submission: Submission<'_>) -> Result<Submitted> {
         let mut state = self.owner.0.lock();
         state.health()?;
+        if state.faults.submissions.strikes() {
+            return Err(Error::OutOfMemory);
+        }
         let mut buffers = state.spare_buffers.pop().unwrap_or_default();
         let mut action = Action::new(submission.command, &mut buffers)?;
         buffers.waits.clear();
