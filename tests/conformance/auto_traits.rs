@@ -1,15 +1,17 @@
 //! What may be sent and shared, which is a part of the API.
 
+use millstream::interop::{Arguments, ForeignCall, ForeignKernel};
 use millstream::prelude::*;
 use millstream::{
-    Call, Candidate, DeviceOptions, Error, Event, Pinned, Result, StreamOptions, Tuned,
+    Call, Candidate, DeviceInfo, DeviceKind, DeviceOptions, Error, Event, Pinned, Priority, Result,
+    Sample, Stats, StreamOptions, Trial, Tuned, Unavailable, Utilization, check, lang,
 };
 use millstream_tests::device;
 use millstream_tests::kernels::increment;
 
 fn shared<T: Send + Sync + Unpin + std::fmt::Debug + ?Sized>() {}
 
-const _: [fn(); 15] = [
+const _: &[fn()] = &[
     shared::<Device>,
     shared::<DeviceStream>,
     shared::<Buffer<f32>>,
@@ -25,6 +27,24 @@ const _: [fn(); 15] = [
     shared::<Tuned>,
     shared::<DeviceOptions>,
     shared::<StreamOptions>,
+    shared::<DeviceInfo>,
+    shared::<DeviceKind>,
+    shared::<Stats>,
+    shared::<Priority>,
+    shared::<LaunchState>,
+    shared::<ErrorKind>,
+    shared::<Trial>,
+    shared::<Sample>,
+    shared::<Unavailable>,
+    shared::<Utilization>,
+    shared::<Arguments<'static>>,
+    shared::<ForeignCall<'static>>,
+    shared::<ForeignKernel>,
+    shared::<check::Control>,
+    shared::<check::Counts>,
+    shared::<check::Event>,
+    shared::<lang::Dim3>,
+    shared::<Shared<f32, 4>>,
 ];
 
 async fn step(stream: DeviceStream, y: &mut Slice<u32>) -> Result<()> {
@@ -44,6 +64,11 @@ async fn every_future_can_be_spawned() {
         stream.tune(increment(&mut y).over(1)).await?;
         stream.fastest([increment(&mut y).over(1).candidate()]).await?;
         increment(&mut y).ir().await?;
+        increment(&mut y).over(1).ptx(90).await?;
+        increment(&mut y).over(1).cpu_assembly().await?;
+        stream.block_for(increment(&mut y).over(1)).await?;
+        assert!(ForeignKernel::load(&device, "not PTX", "none").await.is_err());
+        assert!(ForeignKernel::compile(&device, "not C", "none").await.is_err());
         stream.ready().await?;
         device.trim().await?;
         stream.read_into(&y, device.pinned(1).await?).await

@@ -7,6 +7,7 @@ use std::sync::Arc;
 pub const LOG_CAPACITY: usize = 1 << 14;
 
 /// One thing that the driver was asked to do. Queues are numbered from 0 in the order of making.
+// `millstream::check` exports this, so its compatibility promise covers it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
@@ -44,6 +45,7 @@ pub enum Event {
 }
 
 /// How often the driver was asked each thing since it was opened.
+// `millstream::check` exports this, so its compatibility promise covers it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {

@@ -1,4 +1,6 @@
-//! How busy a GPU or the CPU is, as a stream of readings. Internal to Millstream: use the `millstream` crate.
+//! How busy a GPU or the CPU is, as a stream of readings.
+//!
+//! This crate is internal to Millstream and carries no compatibility promise.
 //!
 //! - The card and the platform decide which counter answers, so a card that Millstream cannot compute on can still
 //!   be listed ([`cards`]) and watched ([`watch`]).

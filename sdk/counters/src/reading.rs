@@ -6,6 +6,7 @@ use std::time::Instant;
 ///
 /// None of these ends the stream: the counter is asked again, and figures return when it answers. The text in a
 /// variant is for people, and may change.
+// `millstream` exports this, so its compatibility promise covers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unavailable {

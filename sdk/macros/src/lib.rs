@@ -1,5 +1,7 @@
 //! Millstream's macros. Use them through the `millstream` crate, which documents them.
 //!
+//! This crate is internal to Millstream and carries no compatibility promise.
+//!
 //! rustc is the only type checker. A function's body is emitted three times:
 //!
 //! 1. As it was written, so that rustc checks its borrows and lints it.

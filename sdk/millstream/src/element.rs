@@ -12,7 +12,7 @@ pub(crate) mod sealed {
 
 /// A type that a buffer can hold: an integer, a float, or an array of them.
 ///
-/// Every such type has no padding, and any bytes are a value of it.
+/// Every such type has no padding, and any bytes are a value of it. The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "a buffer or kernel slice can't hold `{Self}`",
     note = "elements are integers, floats and arrays of them: use an array, or a slice for each field"

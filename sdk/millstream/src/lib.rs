@@ -23,7 +23,11 @@
 //!
 //! A [`Device`] makes [`DeviceStream`]s, which allocate [`Buffer`]s and run work in order. Each piece
 //! of work gives a [`Launch`] to await or drop, and a [`Graph`] replays work that was recorded once.
-//! [`lang`] has what kernels can use, and [`check`] a device for tests.
+//! [`lang`] has what a [`macro@kernel`] can use, [`interop`] runs other CUDA code, and [`check`] controls a
+//! device for tests. [`Device::utilization`] says how busy the hardware is.
+//!
+//! Kernels are compiled at run time, so building and running a program take LLVM 22. A GPU takes
+//! NVIDIA's driver, and no toolkit. `MILLSTREAM_DEVICE` overrides [`Device::best`]'s choice.
 //!
 //! # Promises
 //!
@@ -36,8 +40,19 @@
 //!
 //! # Features
 //!
-//! `cpu` and `cuda`, both on by default, are those devices; with neither, no LLVM is linked.
-//! `llvm19` links LLVM 19 in place of 22.
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `cpu`, `cuda` | on | Those devices. With neither, no LLVM is linked, which suits a library of kernels |
+//! | `llvm19` | off | LLVM 19 in place of 22 |
+//! | `metrics` | off | `Device::report_metrics`, for version 0.25 of the `metrics` crate |
+//! | `tracing` | off | Spans for compilations, launches and replays. Log events need no feature |
+//!
+//! # Compatibility
+//!
+//! What is documented here follows semantic versioning. Hidden items, the other `millstream-*`
+//! crates and the wording of errors don't. [`struct@f16`] and [`bf16`] are those of `half` 2.
+
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("Millstream needs a 64-bit target");

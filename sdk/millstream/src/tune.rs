@@ -164,6 +164,10 @@ impl DeviceStream {
     /// # Errors
     ///
     /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    ///
+    /// # Cancel safety
+    ///
+    /// A compilation that has started goes on.
     pub async fn block_for(&self, call: Call<'_>) -> Result<[usize; 3]> {
         let program = self.program(&call.candidate())?;
         Ok(program.wait().await?.variant.block.map(|size| size as usize))

@@ -8,6 +8,8 @@ mod sealed {
 }
 
 /// A size along one, two or three axes: `n`, `[width, height]` or `[width, height, depth]`.
+///
+/// The trait is sealed.
 pub trait Dims: sealed::Sealed {}
 
 impl Dims for usize {}

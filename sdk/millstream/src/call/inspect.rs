@@ -19,6 +19,10 @@ impl Call<'_> {
     /// # Errors
     ///
     /// `Compile`.
+    ///
+    /// # Cancel safety
+    ///
+    /// A compilation that has started runs to its end, and its text is dropped.
     pub async fn ir(self) -> Result<String> {
         let options = self.options();
         let source = self.source;
@@ -27,11 +31,16 @@ impl Call<'_> {
             .await
     }
 
-    /// The PTX of this call for a GPU of compute capability `sm`, such as 90 for 9.0. It needs no GPU.
+    /// The PTX of this call for a GPU of compute capability `sm`, such as 90 for 9.0. It needs no GPU,
+    /// only the `cuda` feature.
     ///
     /// # Errors
     ///
     /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    ///
+    /// # Cancel safety
+    ///
+    /// A compilation that has started runs to its end, and its text is dropped.
     #[cfg(feature = "cuda")]
     pub async fn ptx(self, sm: u32) -> Result<String> {
         self.show(move |kernel, variant| {
@@ -40,11 +49,15 @@ impl Call<'_> {
         .await
     }
 
-    /// The assembly of this call for the CPU that this process runs on.
+    /// The assembly of this call for the CPU that this process runs on. It needs the `cpu` feature.
     ///
     /// # Errors
     ///
     /// `InvalidArgument` if the call's size is missing, empty or wrong, or `Compile`.
+    ///
+    /// # Cancel safety
+    ///
+    /// A compilation that has started runs to its end, and its text is dropped.
     #[cfg(feature = "cpu")]
     pub async fn cpu_assembly(self) -> Result<String> {
         self.show(|kernel, variant| {

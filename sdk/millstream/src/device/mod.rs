@@ -62,6 +62,10 @@ impl Device {
     /// # Errors
     ///
     /// Those of [`open`](Self::open) for a device that is named. It never falls back from one.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn best() -> Result<Self> {
         Self::best_with(DeviceOptions::new()).await
     }
@@ -71,6 +75,10 @@ impl Device {
     /// # Errors
     ///
     /// Those of [`best`](Self::best).
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn best_with(options: DeviceOptions) -> Result<Self> {
         watch_main_thread();
         let open = || drivers::best().map(|(driver, why)| (Self::new(driver, options), why));
@@ -83,7 +91,12 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// `Unavailable` without the `cpu` feature.
+    /// `Unavailable` without the `cpu` feature. A wrong `MILLSTREAM_THREADS` or `MILLSTREAM_CPU` is
+    /// an error that names the variable.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn cpu() -> Result<Self> {
         Self::named(Name::Cpu, DeviceOptions::new()).await
     }
@@ -93,6 +106,10 @@ impl Device {
     /// # Errors
     ///
     /// `Unavailable` if there is no such GPU, no usable NVIDIA driver, or no `cuda` feature.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn cuda(ordinal: usize) -> Result<Self> {
         Self::named(Name::Cuda(ordinal), DeviceOptions::new()).await
     }
@@ -102,6 +119,10 @@ impl Device {
     /// # Errors
     ///
     /// `InvalidArgument` for any other name, and `Unavailable` for a device that is missing.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn open(name: &str) -> Result<Self> {
         Self::open_with(name, DeviceOptions::new()).await
     }
@@ -111,11 +132,19 @@ impl Device {
     /// # Errors
     ///
     /// Those of [`open`](Self::open).
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn open_with(name: &str, options: DeviceOptions) -> Result<Self> {
         Self::named(Name::parse(name)?, options).await
     }
 
     /// The GPUs and then the CPU, without opening any. The check device is not listed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
     pub async fn list() -> Vec<DeviceInfo> {
         let infos = CHORES.run(|| Ok(drivers::list())).await.unwrap_or_default();
         infos.iter().map(DeviceInfo::new).collect()
@@ -174,6 +203,10 @@ impl Device {
     /// # Errors
     ///
     /// `OutOfMemory` with the sizes, or `DeviceLost`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives back whatever it had reserved.
     pub async fn pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         self.health()?;
         Pinned::zeros(&self.0.pinned, len).await
@@ -185,6 +218,10 @@ impl Device {
     /// # Errors
     ///
     /// `DeviceLost`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Trimming that has started goes on.
     pub async fn trim(&self) -> Result<()> {
         self.health()?;
         let (scheduler, pinned) = (self.0.scheduler.clone(), self.0.pinned.clone());

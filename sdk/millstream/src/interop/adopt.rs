@@ -25,6 +25,10 @@ impl Device {
     /// The memory is of the primary context, and stays allocated for as long as `owner` lives. Other
     /// work on it is over, and whatever else touches it later is ordered with Millstream's work by
     /// the caller. No other buffer covers any of it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `owner`, as an error does.
     pub async unsafe fn adopt<T: Element>(
         &self,
         address: u64,

@@ -30,6 +30,10 @@ impl ForeignKernel {
     ///
     /// `Compile`, with the driver's log, if the code is wrong or is not for this GPU;
     /// `InvalidArgument` if it has no such kernel; `Unsupported` unless the device is a CUDA one.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the kernel may still load in the background, and is then unloaded.
     pub async fn load(device: &Device, image: impl Into<Vec<u8>>, entry: &str) -> Result<Self> {
         Self::new(device, image.into(), |image| Module::Image(image), entry).await
     }
@@ -40,6 +44,10 @@ impl ForeignKernel {
     /// # Errors
     ///
     /// As for [`load`](Self::load), with the compiler's log; `Unavailable` if NVRTC is not installed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the kernel may still load in the background, and is then unloaded.
     pub async fn compile(device: &Device, source: impl Into<String>, entry: &str) -> Result<Self> {
         Self::new(device, source.into(), |source| Module::Source(source), entry).await
     }

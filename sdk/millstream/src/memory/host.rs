@@ -24,6 +24,8 @@ mod sealed {
 ///
 /// `Vec<T>`, `Box<[T]>`, `Arc<[T]>`, [`Pinned<T>`] and `Arc<Pinned<T>>` are moved in, at no cost to
 /// the caller. `&[T]`, `&Vec<T>`, `[T; N]` and `&[T; N]` are copied before the call returns.
+///
+/// The trait is sealed.
 pub trait HostData<T: Element>: sealed::Sealed<T> {}
 
 /// Bytes on the host, and what keeps them where they are.
