@@ -51,8 +51,9 @@ impl Tiling {
             Self::WideVectors => layer.broadcast::<32>(x, y),
             Self::SharedMemory => match tokens * layer.bias.len() {
                 0..=0x1_0000 => layer.tiled::<32, 16, 128, 4, 1>(256, x, y),
-                outputs if outputs <= 0x8_0000 || !tokens.is_multiple_of(64) => {
-                    layer.tiled::<32, 32, 64, 4, 2>(256, x, y)
+                0x1_0001..=0x4_0000 => layer.tiled::<32, 32, 64, 4, 4>(128, x, y),
+                outputs if outputs <= 0x10_0000 || !tokens.is_multiple_of(64) => {
+                    layer.tiled::<32, 96, 32, 4, 6>(128, x, y)
                 }
                 _ => layer.tiled::<64, 96, 16, 8, 6>(128, x, y),
             },

@@ -12,6 +12,12 @@ const _: () = assert!(HEAD == TILE);
 /// One over the square root of [`HEAD`].
 const SCALE: f32 = 0.176_776_69;
 
+/// One instruction on x86, where `max` takes five to order NaNs and zeros, which don't matter here.
+#[device_fn]
+fn higher(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
 /// Mixes each token's text's values by the softmax of its query against their keys.
 ///
 /// `qkv` has the queries, keys and values side by side. A block takes one head of one tile, and a
@@ -61,14 +67,14 @@ pub fn attend<const G: usize>(
             for g in 0..G {
                 values[own + g][lane] = value[g];
                 if first + own + g < end {
-                    highest = highest.max(scores[g]);
+                    highest = higher(highest, scores[g]);
                 }
             }
             peaks[warp][lane] = highest;
             barrier();
 
             for other in 0..TILE / G {
-                highest = highest.max(peaks[other][lane]);
+                highest = higher(highest, peaks[other][lane]);
             }
             for g in 0..G {
                 let is_key = first + own + g < end;
