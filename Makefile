@@ -34,7 +34,10 @@ test-gpu: setup
 	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace $(FEATURES) --test conformance
 
 bench: setup
-	cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)
+	@scripts/setup peers
+	cargo build --release -p millstream-benches --features '$(PEERS)'
+	OPENCL_DYLIB_PATH='$(CURDIR)/target/tools/ispc/lib/libOpenCL.so.1,libOpenCL.so.1' \
+		cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)
 
 book:
 	@scripts/setup mdbook

@@ -101,8 +101,9 @@ pub mod limits {
     pub const CONSTANT_BYTES: u64 = 1 << 20;
     /// Argument words, the header included.
     pub const WORDS: u64 = 500;
-    /// Operations in a kernel, once its calls are inlined.
-    pub const OPERATIONS: u64 = 20_000;
+    /// Operations in a kernel, once its calls are inlined. LLVM's time grows faster than this
+    /// count, and on the CPU reaches tens of seconds here.
+    pub const OPERATIONS: u64 = 10_000;
     /// Branches and loops inside one another, once calls are inlined.
     pub const DEPTH: u64 = 200;
 }
