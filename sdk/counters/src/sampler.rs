@@ -3,6 +3,7 @@
 //! No lock is held during a query or while a waker runs, so subscribing, polling and dropping never wait for a counter.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
@@ -179,7 +180,8 @@ impl Sampler {
                 wakers.extend(subscriber.waker.take());
             }
         }
-        wakers.into_iter().for_each(Waker::wake);
+        // One subscriber's waker must not end the sampling for the others.
+        wakers.into_iter().for_each(|waker| _ = catch_unwind(AssertUnwindSafe(|| waker.wake())));
     }
 }
 
