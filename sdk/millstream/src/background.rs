@@ -41,7 +41,9 @@ impl Threads {
         &self,
         job: F,
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
-        let handle = self.runtime().spawn_blocking(job);
+        // Tokio would defer the wake-ups of a task that has spent its budget until that task yields,
+        // which it doesn't while another executor inside it waits for this.
+        let handle = tokio::task::coop::unconstrained(self.runtime().spawn_blocking(job));
         async { handle.await.unwrap_or_else(|panic| Err(Error::other(panic))) }
     }
 

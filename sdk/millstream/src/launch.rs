@@ -1,11 +1,19 @@
 //! The handle to enqueued work.
 
+use std::cell::Cell;
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use crate::schedule::{Handle, Output};
 use crate::{Error, Result};
+
+/// How many launches in a row a thread finds to be over before one lets other tasks run.
+const LONGEST_STREAK: u32 = 1024;
+
+thread_local! {
+    static STREAK: Cell<u32> = const { Cell::new(0) };
+}
 
 /// How far a [`Launch`] has got.
 ///
@@ -38,6 +46,9 @@ impl LaunchState {
 /// The work runs whether or not this is polled. Like a join handle, dropping it detaches: the work
 /// goes on, and if it fails, that is counted, logged, kept for [`sync`](crate::DeviceStream::sync)
 /// and marked on its outputs. It may be polled on any executor and from any thread.
+///
+/// Tiny work can be over before its first poll. So that a loop of it starves no other task or timer,
+/// about one such launch in a thousand yields once.
 ///
 /// # Cancel safety
 ///
@@ -142,7 +153,13 @@ impl<T> Future for Launch<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let (state, error, output) = match &mut self.stage {
             Stage::Enqueued(handle) => {
-                let outcome = ready!(handle.poll(context));
+                let streak = STREAK.take();
+                if streak == LONGEST_STREAK {
+                    context.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                let Poll::Ready(outcome) = handle.poll(context) else { return Poll::Pending };
+                STREAK.set(streak + 1);
                 (outcome.state, outcome.error, outcome.output)
             }
             Stage::Ready(Ok(output)) => (LaunchState::Completed, None, output.take()),
