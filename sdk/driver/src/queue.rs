@@ -125,7 +125,9 @@ pub trait Queue: Any + Debug + Send + Sync {
     ///
     /// # Errors
     ///
-    /// The command is refused and takes no point. Only [`Error::Lost`] affects other commands.
+    /// The command is refused, takes no point, and leaves nothing running. Only [`Error::Lost`]
+    /// affects other commands. A fill or upload that is accepted and then fails must still replace
+    /// what was at its destination, which may be another buffer's contents.
     ///
     /// # Safety
     ///

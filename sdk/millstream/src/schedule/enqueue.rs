@@ -32,6 +32,8 @@ impl State {
         op.flags.replay = matches!(request.work, Work::Replay(_));
         op.host_bytes = request.work.host_bytes();
         op.links = request.links.take();
+        op.flags.is_outside = op.links.is_some() || matches!(request.work, Work::Host(_));
+        self.outside += usize::from(op.flags.is_outside);
         op.probe = std::mem::take(&mut request.probe);
         std::mem::swap(&mut op.work, &mut request.work);
         self.stats.in_flight += u64::from(op.role.is_reported());

@@ -39,6 +39,8 @@ impl Segment {
 #[derive(Default)]
 pub(super) struct Hazards {
     segments: RangeMap<Segment>,
+    /// The ranges that still hold an earlier buffer's contents, and why.
+    pub(super) stale: RangeMap<Option<Mark>>,
     /// The accesses of operations that have not retired.
     pub(super) uses: usize,
     /// The lane that has made every access since there were none.

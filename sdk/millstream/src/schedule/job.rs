@@ -144,6 +144,9 @@ impl State {
                 op.flags.sure = !op.flags.doomed && op.work.action().is_some_and(Action::is_sure);
                 let half_full = 2 * (lane.accepted - lane.reached) > window;
                 if op.cursor == op.work.steps() {
+                    if self.any_stale && !matches!(job.step, Step::Marker) {
+                        self.clear_stale(job.op);
+                    }
                     self.pass(job.op, effects);
                 }
                 // Hearing of an earlier point now keeps the window from ever closing on a fast device.
@@ -155,13 +158,16 @@ impl State {
                 lane.sent.pop_back();
                 lane.busy = !lane.notified;
             }
+            Err(_) if matches!(job.step, Step::Marker) => {
+                lane.sent.pop_back();
+                op.flags.waits_on_host = true;
+            }
+            Err(error) if op.flags.is_birth => {
+                lane.sent.pop_back();
+                self.note_stale(job.op, Error::driver(error));
+            }
             Err(error) => {
                 lane.sent.pop_back();
-                if let Step::Marker = job.step {
-                    // Without its waits, later work could race with other streams'.
-                    let cause = format!("it could not order two streams: {error}");
-                    return self.lose(&Error::driver(driver::Error::Lost(cause)), effects);
-                }
                 let nodes = std::mem::replace(&mut op.cursor, end)..end;
                 op.trouble().failures.push((nodes, Cause::Error(error)));
                 op.starve();

@@ -23,6 +23,7 @@ mod models;
 mod op;
 mod orphans;
 mod retire;
+mod stale;
 mod state;
 mod submit;
 mod ticket;
@@ -124,12 +125,12 @@ impl Scheduler {
         Handle::new(self.clone(), op)
     }
 
-    /// Enqueues work that has no handle.
+    /// Enqueues the work that gives a new buffer its first contents, which has no handle.
     ///
     /// # Errors
     ///
     /// It is refused.
-    pub(crate) fn enqueue_detached(
+    pub(crate) fn enqueue_birth(
         self: &Arc<Self>,
         lane: LaneId,
         request: &mut Request,
@@ -143,6 +144,7 @@ impl Scheduler {
             if state.ops[id].state.is_final() {
                 return state.take_outcome(id, effects).error.map_or(Ok(()), Err);
             }
+            state.ops[id].flags.is_birth = true;
             state.detach(id, effects);
             Ok(())
         })

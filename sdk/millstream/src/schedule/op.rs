@@ -58,6 +58,12 @@ pub(super) struct Flags {
     pub(super) wanted: bool,
     /// The driver has been given its waits.
     pub(super) waited: bool,
+    /// The driver has refused to take them alone, so the host waits in its place.
+    pub(super) waits_on_host: bool,
+    /// It gives a new buffer its first contents.
+    pub(super) is_birth: bool,
+    /// It is a host future, or is tied to another device.
+    pub(super) is_outside: bool,
     /// It is bound to fail and mark all its outputs, so it needn't run.
     pub(super) doomed: bool,
     /// It is bound to succeed, so guarded work needn't wait for it to retire.

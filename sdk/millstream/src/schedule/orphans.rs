@@ -7,8 +7,8 @@
 use super::effects::{Effect, Effects};
 use super::hazards::Hazards;
 use super::state::State;
-use super::{LaneId, MemoryId};
-use crate::memory::Extent;
+use super::{Access, LaneId, MemoryId};
+use crate::memory::{Extent, Mode};
 
 /// How many orphans of about the right size a request looks at.
 const SEARCH: usize = 32;
@@ -45,11 +45,24 @@ impl State {
         let (least, most) = Extent::sizes_for(bytes).into_inner();
         let fitting = || self.orphans.range((least, 0)..=(most, MemoryId::MAX)).take(SEARCH);
         let own = fitting().find(|(_, id)| self.memories[*id as usize].only_lane == Some(lane));
-        let key = *own.or_else(|| fitting().next().filter(|_| self.pool.is_pressed(bytes)))?;
+        let other = || {
+            let mut fitting = fitting().peekable();
+            fitting.peek().filter(|_| self.pool.is_pressed(bytes))?;
+            fitting.find(|(_, id)| self.needs_only_the_device(*id))
+        };
+        let key = *own.or_else(other)?;
         let memory = &mut self.memories[key.1 as usize];
         let extent = self.pool.take_over(memory.orphan??, bytes)?;
         memory.orphan = None;
         self.orphans.remove(&key);
         Some((key.1, extent))
+    }
+
+    /// Whether an orphan's work is sure to end. A host future ahead of it might be waiting for the
+    /// very request that takes it over.
+    fn needs_only_the_device(&self, memory: MemoryId) -> bool {
+        let whole = Access { memory, start: 0, end: u64::MAX, mode: Mode::Overwrite };
+        let mut work = self.memories[memory as usize].conflicts(whole);
+        self.outside == 0 || work.all(|at| at.index <= self.lanes[at.lane as usize].passed)
     }
 }

@@ -43,11 +43,9 @@ impl State {
                 return;
             }
             // What it waited for is over too, but may not have said whether it failed.
-            let mut after = op.after.iter().copied();
-            if let Some(other) = after.find(|at| self.lanes[at.lane as usize].retired < at.index) {
-                let blocker = self.block(lane_id, other);
-                blocker.inspect(|point| self.watch(*point, effects));
-                self.lane(lane_id).blocker = blocker;
+            if let Some(blocker) = self.block_until_retired(id) {
+                self.watch(blocker, effects);
+                self.lane(lane_id).blocker = Some(blocker);
                 return;
             }
             self.lane(lane_id).ops.pop_front();
@@ -92,6 +90,7 @@ impl State {
         if op.state.is_final() {
             return;
         }
+        self.outside -= usize::from(op.flags.is_outside);
         op.state = match error {
             // Only a cancelled operation ends while it still has its place.
             Some(_) if op.flags.queued => LaunchState::Cancelled,

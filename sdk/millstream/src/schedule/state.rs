@@ -21,6 +21,10 @@ pub(super) struct State {
     pub(super) memories: Slab<Hazards>,
     /// The memories that only work still holds, by size.
     pub(super) orphans: BTreeSet<(u64, MemoryId)>,
+    /// Whether a buffer has ever failed to get its first contents.
+    pub(super) any_stale: bool,
+    /// The operations that are [outside](super::op::Flags::is_outside) and have not ended.
+    pub(super) outside: usize,
     pub(super) pool: Arc<Pool>,
     /// The most unreported commands on a queue.
     pub(super) window: u64,
@@ -49,6 +53,8 @@ impl State {
             lanes: Vec::new(),
             memories: Slab::new(),
             orphans: BTreeSet::new(),
+            any_stale: false,
+            outside: 0,
             pool,
             window: window.max(1).into(),
             sequence: 0,
@@ -85,6 +91,15 @@ impl State {
             op.blocked.push(lane);
         }
         Some(Point { lane: at.lane, point: op.point })
+    }
+
+    /// [Blocks](Self::block) an operation's lane on the first that it waits for and that has not
+    /// retired, if there is one.
+    #[inline]
+    pub(super) fn block_until_retired(&mut self, id: OpId) -> Option<Point> {
+        let Op { at, after, .. } = &self.ops[id];
+        let other = after.iter().find(|at| self.lanes[at.lane as usize].retired < at.index)?;
+        self.block(at.lane, *other)
     }
 
     pub(super) fn unblock(&mut self, id: OpId) {
@@ -202,15 +217,18 @@ impl State {
         }
         let memories: Vec<_> = self.memories.iter().map(|(id, _)| id).collect();
         for id in memories {
-            self.memories[id].uses = 0;
+            if std::mem::take(&mut self.memories[id].uses) > 0 {
+                std::mem::forget(self.memories[id].owner.take());
+            }
             self.free_memory(id as MemoryId, effects);
         }
     }
 }
 
-/// Lets go of work that a lost device was given, but not of the host memory that it may touch.
+/// Lets go of work that a lost device was given, but not of the memory that it may touch: the
+/// host's, or whatever a library's call owns.
 pub(super) fn abandon(work: Work) {
-    if work.host_bytes() > 0 {
+    if work.host_bytes() > 0 || work.is_guarded() {
         std::mem::forget(work);
     }
 }

@@ -51,6 +51,9 @@ impl State {
         if !self.dependencies_have_passed(id) || !self.has_program_and_gate(id) {
             return Decision::Wait;
         }
+        if self.any_stale {
+            self.skip_if_stale(id);
+        }
         let op = &self.ops[id];
         let step = match &op.work {
             _ if op.flags.doomed || op.cursor == op.work.steps() => None,
@@ -67,8 +70,13 @@ impl State {
             Some(_) if self.hold(id, effects) => return Decision::Wait,
             Some(step) => step,
             // Work that doesn't run still passes its ordering on.
-            None if self.waits(id).next().is_some() => Step::Marker,
-            None => return Decision::Pass,
+            None if self.waits(id).next().is_none() => return Decision::Pass,
+            None if self.ops[id].flags.waits_on_host => {
+                let lane = self.ops[id].at.lane;
+                self.block_until_retired(id).inspect(|point| self.stall(lane, *point, effects));
+                return Decision::Wait;
+            }
+            None => Step::Marker,
         };
         let (lane_id, stride, window) = (self.ops[id].at.lane, self.stride(), self.window);
         let lane = self.lane(lane_id);
@@ -208,9 +216,7 @@ impl State {
         let ahead = if lane.reached < lane.accepted {
             Some(Point { lane: at.lane, point: lane.accepted })
         } else {
-            let mut after = op.after.iter().copied();
-            let other = after.find(|at| self.lanes[at.lane as usize].retired < at.index);
-            other.and_then(|other| self.block(at.lane, other))
+            self.block_until_retired(id)
         };
         ahead.filter(|_| urgent).inspect(|ahead| self.stall(at.lane, *ahead, effects));
         ahead.is_some()

@@ -152,7 +152,7 @@ impl DeviceStream {
         let whole = Touch::whole(&allocation, Mode::Overwrite);
         let mut request = Ok(contents(whole)).into();
         let accesses = Accesses::from_iter(whole.access());
-        self.device().scheduler().enqueue_detached(lane, &mut request, &accesses)?;
+        self.device().scheduler().enqueue_birth(lane, &mut request, &accesses)?;
         Ok(allocation)
     }
 }
