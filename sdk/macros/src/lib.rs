@@ -24,21 +24,21 @@ use proc_macro::TokenStream;
 use syn::parse::Nothing;
 use syn::parse_macro_input;
 
-/// Makes a function a kernel.
+#[allow(missing_docs, reason = "rustdoc would add these to the end of the re-export's")]
 #[proc_macro_attribute]
 pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as Nothing);
     kernel::expand(parse_macro_input!(item)).into()
 }
 
-/// Lets kernels call a function, or the functions of an `impl` block or trait.
+#[allow(missing_docs, reason = "rustdoc would add these to the end of the re-export's")]
 #[proc_macro_attribute]
 pub fn device_fn(arguments: TokenStream, item: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as Nothing);
     device_fn::expand(parse_macro_input!(item)).into()
 }
 
-/// Lets a struct or enum be a kernel's argument, or a constant that a kernel uses.
+#[allow(missing_docs, reason = "rustdoc would add these to the end of the re-export's")]
 #[proc_macro_derive(DeviceValue)]
 pub fn derive_device_value(item: TokenStream) -> TokenStream {
     derive::expand(&parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()

@@ -16,9 +16,13 @@ pub mod warp;
 
 pub use float::Float;
 pub use geometry::{Dim3, block_dim, block_id, global_id, grid_dim, lane_id, local_id};
-/// A struct or enum needs this only to pass from the host to a kernel. See the
+/// Lets a struct or enum be a kernel's argument, or a constant that a kernel uses.
+///
+/// A struct that is made only inside kernels doesn't need it, but an enum does. See the
 /// [trait](trait@DeviceValue).
 pub use millstream_macros::DeviceValue;
+/// Lets kernels call a function, or the functions of an `impl` block or trait.
+///
 /// The item stays as it is, so the host can call it too. A kernel inlines every call.
 ///
 /// ```
@@ -51,6 +55,8 @@ pub use millstream_macros::DeviceValue;
 /// A free function also gets a hidden type of the same name, so it can't share its name with a
 /// module or crate that is in scope beside it.
 pub use millstream_macros::device_fn;
+/// Makes a function a kernel.
+///
 /// Calling the function gives a [`Call`](crate::Call) for a stream to launch. Each `&[T]` parameter
 /// takes a `&Slice<T>`, each `&mut [T]` a `&mut Slice<T>`, and any other is a
 /// [`DeviceValue`](trait@DeviceValue). `#[out]` on a `&mut [T]` says that its earlier contents don't
