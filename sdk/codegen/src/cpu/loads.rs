@@ -1,12 +1,16 @@
 //! Loads. A warp may read a whole run that lies inside the slice, active or not, and drop the rest.
 
-use millstream_ir::Access;
+use millstream_ir::{Access, Memory, Scalar};
 
 use super::memory::WIDEST_STRIDE;
-use super::runs::Runs;
+use super::runs::{Ends, Runs};
 use super::values::Form;
 use super::{ALL_LANES, Emitter, LANES};
 use crate::text::{Ty, Val};
+
+/// Writing a load out as 32 makes it a few times faster than a loop over lanes, and as many times
+/// slower to compile.
+const MOST_WRITTEN_OUT: u32 = 6;
 
 impl Emitter<'_> {
     pub(super) fn load(&mut self, at: Access) -> Val {
@@ -18,10 +22,12 @@ impl Emitter<'_> {
             _ if private => self.load_lanes(at),
             Form::Runs(runs) => match runs.step() {
                 Some(step @ -1..=WIDEST_STRIDE) => self.load_runs(at, &runs, step),
-                _ => self.load_lanes(at),
+                _ => self.load_strided(at, &runs),
             },
-            _ if self.features.gather => self.gather(at),
-            _ => self.load_lanes(at),
+            _ if self.features.gather && self.kernel.memory_ty(memory).bits() >= 32 => {
+                self.gather(at)
+            }
+            _ => self.load_scattered(at),
         };
         if self.kernel.is_mutable(memory) { self.f.freeze(loaded) } else { loaded }
     }
@@ -58,6 +64,53 @@ impl Emitter<'_> {
         self.guarded(guard, fast, |this| this.load_lanes(at))
     }
 
+    /// Whether the kernel can afford one more load that is written out lane by lane.
+    fn may_write_out(&mut self) -> bool {
+        self.written_out += 1;
+        self.written_out <= MOST_WRITTEN_OUT
+    }
+
+    fn load_each(&mut self, memory: Memory, mut index: impl FnMut(&mut Self, u32) -> Val) -> Val {
+        let none = Val::undefined(Ty::Number(self.kernel.memory_ty(memory), LANES));
+        (0..LANES).fold(none, |vector, lane| {
+            let index = index(self, lane);
+            let scalar = self.read(memory, index, Val::u32(0), 1);
+            self.f
+                .instruction(none.ty, format_args!("insertelement {vector}, {scalar}, i32 {lane}"))
+        })
+    }
+
+    /// Runs with a stride that is too wide for one vector, such as a matrix's column.
+    fn load_strided(&mut self, at: Access, runs: &Runs) -> Val {
+        let ends = self.ends(runs).filter(|_| self.may_write_out());
+        let Some(Ends { mut guard, ends }) = ends else { return self.load_lanes(at) };
+        let (len, width) = (self.scalars_in(at.memory), runs.width());
+        for (_, highest) in ends {
+            let inside = self.f.lt(highest, len);
+            guard = self.f.and(guard, inside);
+        }
+        let mut index = runs.stride;
+        let next = |this: &mut Self, lane: u32| {
+            index = match lane % width {
+                0 => runs.bases[(lane / width) as usize],
+                _ => this.f.add(index, runs.stride),
+            };
+            index
+        };
+        self.guarded(guard, |this| this.load_each(at.memory, next), |this| this.load_lanes(at))
+    }
+
+    /// Inactive lanes read the first scalar, which is there since an active lane's is.
+    fn load_scattered(&mut self, at: Access) -> Val {
+        if !self.may_write_out() {
+            return self.load_lanes(at);
+        }
+        let ty = if self.is_narrow(at.index) { Scalar::U32 } else { Scalar::U64 };
+        let indices = self.cast_vector(at.index, ty);
+        let indices = self.blend(indices, Val::bits(ty, 0));
+        self.load_each(at.memory, |this, lane| this.f.lane(indices, Val::u32(lane)))
+    }
+
     fn load_lanes(&mut self, at: Access) -> Val {
         let ty = self.kernel.memory_ty(at.memory);
         self.by_lanes(self.mask, &[at.index], ty, |this, lane, args| {
@@ -67,9 +120,6 @@ impl Emitter<'_> {
 
     fn gather(&mut self, at: Access) -> Val {
         let scalar = self.kernel.memory_ty(at.memory);
-        if scalar.bits() < 32 {
-            return self.load_lanes(at);
-        }
         let (ty, element) = (Ty::Number(scalar, LANES), Ty::from(scalar));
         let (base, index) =
             (self.place(at.memory, Val::u64(0), Val::u32(0)).pointer, self.whole(at.index));

@@ -89,6 +89,7 @@ pub(crate) fn module(
         block_id: [Val::u64(0); 3],
         mask: ALL_LANES,
         waiting: None,
+        written_out: 0,
         resume: Vec::new(),
         exits: HashMap::new(),
         outer_exits: HashMap::new(),
@@ -165,6 +166,8 @@ struct Emitter<'a> {
     block_id: [Val; 3],
     /// A bit for each active lane.
     mask: Val,
+    /// The loads so far that asked to be written out lane by lane.
+    written_out: u32,
     waiting: Option<stores::Waiting>,
     /// Where to go when the mask empties: the innermost point at which other lanes wait.
     resume: Vec<Block>,
