@@ -125,6 +125,24 @@ async fn work_that_a_spawned_future_enqueues_behind_itself_is_refused() {
     assert_eq!(host.await.unwrap(), ([Some(ErrorKind::InvalidArgument); 3], vec![0]));
 }
 
+#[tokio::test]
+async fn a_spawned_future_may_fill_another_stream_until_that_waits_for_it() {
+    let device = device().await;
+    let (own, other) = (device.stream(), device.stream());
+    let mut y = other.zeros::<u32>(1).await.unwrap();
+    let gate = Gate::on(&other);
+    let (inside, filled) = (own.clone(), other.clone());
+    let host = own.spawn(async move {
+        let refused = (0..20_000).filter_map(|round| filled.fill(&mut y, round).failure()).count();
+        filled.wait(&inside.event());
+        Ok((refused, filled.sync().failure().map(|error| error.kind()), y))
+    });
+    let (refused, behind, y) = host.await.unwrap();
+    assert_eq!((refused, behind), (0, Some(ErrorKind::InvalidArgument)));
+    drop(gate);
+    assert_eq!(other.read(&y).await.unwrap(), [19_999]);
+}
+
 #[test]
 fn futures_work_with_no_tokio_runtime() {
     futures::executor::block_on(async {

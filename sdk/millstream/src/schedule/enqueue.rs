@@ -65,7 +65,7 @@ impl State {
     }
 
     fn refusal(
-        &self,
+        &mut self,
         id: LaneId,
         request: &mut Request,
         accesses: &[Access],
@@ -98,7 +98,7 @@ impl State {
 
     /// Whether new work would wait for the operation at `host`, however indirectly.
     #[cold]
-    fn is_behind(&self, host: Position, lane: LaneId, accesses: &[Access]) -> bool {
+    fn is_behind(&mut self, host: Position, lane: LaneId, accesses: &[Access]) -> bool {
         let mut todo = vec![Position { lane, index: self.lanes[lane as usize].tail() }];
         for access in accesses {
             todo.extend(self.memories[access.memory as usize].conflicts(*access));
@@ -110,11 +110,14 @@ impl State {
             }
             // What has passed waits for nothing that is still on the host.
             let lane = &self.lanes[at.lane as usize];
-            let seen = seen.entry(at.lane).or_insert(lane.passed);
+            let cleared = if lane.cleared.0 == host { lane.cleared.1 } else { 0 };
+            let seen = seen.entry(at.lane).or_insert(lane.passed.max(cleared));
             let ops = (*seen + 1..=at.index).filter_map(|index| lane.op(index));
             todo.extend(ops.flat_map(|op| &self.ops[op].after));
             *seen = at.index.max(*seen);
         }
+        // Otherwise a future that fills a queue would walk all of it for each operation.
+        seen.into_iter().for_each(|(lane, index)| self.lane(lane).cleared = (host, index));
         false
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use millstream_driver::{Priority, Queue};
 use tokio::sync::Notify;
 
-use super::{LaneId, OpId};
+use super::{LaneId, OpId, Position};
 use crate::Error;
 
 /// The most failures that a stream keeps for `sync`. Later ones are still counted and logged.
@@ -50,6 +50,8 @@ pub(super) struct Lane {
     pub(super) passed: u64,
     /// The last operation that a future has waited for, directly or not.
     pub(super) pushed: u64,
+    /// A host future, and the last operation here that is known not to wait for it.
+    pub(super) cleared: (Position, u64),
 
     /// The queue's last point, the last that it has reported, and the last that was watched.
     pub(super) accepted: u64,
