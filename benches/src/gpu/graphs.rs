@@ -121,7 +121,8 @@ pub(super) async fn capture(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
 
     let mut bytes = Vec::new();
     for nodes in [10_000, 1_000] {
-        gpu.device.trim().await?;
+        // The last graph is freed in the background.
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         let growth = HeapGrowth::start();
         let _graph = record(&stream, &mut buffers, nodes).await?;
         bytes.push(Summary::of(&[growth.bytes() / nodes as f64]));

@@ -73,7 +73,7 @@ pub(super) async fn long(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     }
 
     for (name, seconds, launches, cores) in
-        [("200us", 200e-6, 100, 0.3), ("2ms", 2e-3, 15, 0.15), ("50ms", 50e-3, 2, 0.03)]
+        [("200us", 200e-6, 100, 0.3), ("2ms", 2e-3, 15, 0.15), ("50ms", 50e-3, 3, 0.03)]
     {
         let name = format!("gpu/wait/{name}");
         if !suite.wants(&name) {
