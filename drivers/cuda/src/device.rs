@@ -13,7 +13,7 @@ use crate::library::types::Stream;
 use crate::library::{Library, exit};
 use crate::lock::Lock;
 use crate::memory::{DeviceMemory, Scratch, Staging};
-use crate::pace::History;
+use crate::pace::{History, Notice};
 use crate::reactor::Reactor;
 use crate::workers::Workers;
 
@@ -27,6 +27,7 @@ pub(crate) struct Device {
     pub(crate) staging: Staging,
     pub(crate) builtins: Builtins,
     pub(crate) history: History,
+    pub(crate) notice: Notice,
     pub(crate) reactor: Reactor,
     /// The commands of all queues that are accepted and not yet reached.
     pub(crate) load: AtomicU64,
@@ -70,6 +71,7 @@ impl Device {
             staging: Staging::default(),
             builtins: Builtins::load(&context)?,
             history: History::default(),
+            notice: Notice::default(),
             reactor: Reactor::default(),
             load: AtomicU64::new(0),
             graph_uploads: context.new_stream(0)?,

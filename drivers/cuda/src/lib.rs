@@ -13,8 +13,9 @@
 //! - **Some calls hold up every other thread's launches**: loading a module, and pinning or freeing
 //!   host memory. They close a gate first, and queues answer `Busy` until it opens.
 //! - **Completion comes from events**, the only signal that also reports a dead context. A future
-//!   asks for itself while the end is near. Otherwise one reactor a device sleeps through the time
-//!   that the same work took before.
+//!   asks for itself while the end is near; if it is alone on the device, it also watches a word that
+//!   the stream writes. Otherwise one reactor a device sleeps through the time that the same work
+//!   took before, and wakes the future just ahead of the end.
 //! - **A failed check is a record in host memory**, one for each launch in flight, so a launch that
 //!   succeeds costs one cached read.
 
@@ -27,7 +28,6 @@ mod faults;
 mod gate;
 mod graph;
 mod hardware;
-mod knobs;
 mod library;
 mod lock;
 mod memory;

@@ -11,6 +11,13 @@ impl<T> Lock<T> {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        // These locks are held briefly, and a thread that sleeps on one loses tens of microseconds.
+        for attempt in 0..100 {
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+            (0..=attempt.min(7)).for_each(|_| std::hint::spin_loop());
+        }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

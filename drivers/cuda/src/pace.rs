@@ -8,10 +8,18 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::clock::{MICROSECOND, MILLISECOND, Nanos};
-use crate::knobs::KNOBS;
+
+/// Waking a thread costs too much of a wait that is shorter than this.
+const NEAR: Nanos = 100 * MICROSECOND;
 
 /// How long past the expected end it is still worth spinning.
 const GRACE: Nanos = 30 * MICROSECOND;
+
+/// A sleep shorter than this costs as much CPU as spinning through it.
+pub(crate) const SHORTEST_SLEEP: Nanos = 8 * MICROSECOND;
+
+/// The longest sleep that ends a wait. Longer ones end less punctually.
+pub(crate) const LAST_SLEEP: Nanos = 400 * MICROSECOND;
 
 /// Names a run of commands in two ways: by all their arguments, and by their sizes alone.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,12 +42,22 @@ impl Signature {
     }
 }
 
-/// The last two durations of recent signatures. Each entry packs a tag and both, in microseconds.
+/// The last two durations of recent signatures. Each entry packs a tag and a [`Record`].
 pub(crate) struct History(Box<[AtomicU64]>);
 
+#[derive(Clone, Copy, Default)]
+struct Record {
+    /// The newer and the older duration in microseconds, or 0.
+    took: [u64; 2],
+    /// How many times in a row the work was already over when its end was looked for.
+    misses: u64,
+}
+
 const ENTRIES: usize = 4096;
-const FIELD: u32 = 24;
-const LONGEST: u64 = (1 << FIELD) - 1;
+const TIME_BITS: u32 = 24;
+const LONGEST: u64 = (1 << TIME_BITS) - 1;
+const MOST_MISSES: u64 = 7;
+const TAG: u64 = !0 << (2 * TIME_BITS + 3);
 
 impl Default for History {
     fn default() -> Self {
@@ -49,32 +67,39 @@ impl Default for History {
 
 impl History {
     fn entry(&self, key: u64) -> (&AtomicU64, u64) {
-        (&self.0[(key >> 52) as usize % ENTRIES], key >> 32 & 0xffff | 1)
+        (&self.0[(key >> 52) as usize % ENTRIES], key << 12 & TAG)
     }
 
-    /// The newer and the older duration.
-    fn get(&self, key: u64) -> Option<[u64; 2]> {
+    fn get(&self, key: u64) -> Record {
         let (entry, tag) = self.entry(key);
-        let packed = entry.load(Relaxed);
-        (packed >> (2 * FIELD) == tag).then_some([packed >> FIELD & LONGEST, packed & LONGEST])
+        let packed = Some(entry.load(Relaxed)).filter(|packed| packed & TAG == tag).unwrap_or(0);
+        let took = [packed >> TIME_BITS & LONGEST, packed & LONGEST];
+        Record { took, misses: packed >> (2 * TIME_BITS) & MOST_MISSES }
+    }
+
+    fn set(&self, key: u64, Record { took: [newer, older], misses }: Record) {
+        let (entry, tag) = self.entry(key);
+        entry.store(tag | misses << (2 * TIME_BITS) | newer << TIME_BITS | older, Relaxed);
     }
 
     /// The shorter of the last two durations, so that one slow run makes nobody oversleep.
     pub(crate) fn expect(&self, signature: Signature) -> Nanos {
-        let seen_twice = |key| self.get(key).filter(|&[_, older]| older > 0);
-        let known = seen_twice(signature.exact).or_else(|| seen_twice(signature.rough));
-        known.map_or(0, |[newer, older]| newer.min(older) * MICROSECOND)
+        let shorter = |key| self.get(key).took.into_iter().min().filter(|&took| took > 0);
+        shorter(signature.exact).or_else(|| shorter(signature.rough)).unwrap_or(0) * MICROSECOND
     }
 
     /// Notes that work which was expected to take `expected` took between `least` and `most`.
     pub(crate) fn learn(&self, signature: Signature, expected: Nanos, least: Nanos, most: Nanos) {
-        // Staying well under `most` makes a guess that was too long shrink until it is seen through.
-        let took = expected.clamp(least, least + most.saturating_sub(least) / 4 * 3);
-        let took = (took / MICROSECOND).clamp(1, LONGEST);
+        let (took, doubt) = (expected.min(most).max(least), most.saturating_sub(least));
+        let missed = expected > least && doubt > SHORTEST_SLEEP;
+        // Work that was found over may have ended just then or long before. So the guess shrinks, by
+        // next to nothing at first and then faster, until the end is seen again.
+        let misses = self.get(signature.rough).misses.max(self.get(signature.exact).misses);
+        let shrink = if missed { (MICROSECOND << (2 * misses)).min(doubt / 2) } else { 0 };
+        let took = (took.saturating_sub(shrink).max(least) / MICROSECOND).clamp(1, LONGEST);
+        let misses = if missed { (misses + 1).min(MOST_MISSES) } else { 0 };
         for key in [signature.exact, signature.rough] {
-            let older = self.get(key).map_or(0, |[newer, _]| newer);
-            let (entry, tag) = self.entry(key);
-            entry.store(tag << (2 * FIELD) | took << FIELD | older, Relaxed);
+            self.set(key, Record { took: [took, self.get(key).took[0]], misses });
         }
     }
 }
@@ -93,23 +118,78 @@ pub(crate) struct Forecast {
 }
 
 impl Forecast {
-    /// Whether a future should keep asking for itself. Sleeping for less than this saves no CPU.
-    pub(crate) fn is_near(self, now: Nanos) -> bool {
-        self.end <= now + KNOBS.near && now <= self.end + GRACE
+    /// Whether the end is far enough off for sleeping to save CPU.
+    pub(crate) fn is_far(self, now: Nanos) -> bool {
+        self.end > now + NEAR
     }
 
-    /// When the reactor should ask next, given that its sleeps end `lateness` late.
-    pub(crate) fn next_look(self, now: Nanos, lateness: Nanos) -> Nanos {
-        if now > self.end + GRACE {
+    /// Whether the forecast has turned out wrong.
+    pub(crate) fn is_overdue(self, now: Nanos) -> bool {
+        now > self.end + GRACE + ((self.end - self.start) / 64).min(4 * GRACE)
+    }
+
+    /// When the reactor should look next, so as to be awake `notice` before the end.
+    pub(crate) fn next_look(self, now: Nanos, notice: Nanos) -> Nanos {
+        if self.is_overdue(now) {
             return now + ((now - self.end) / 16).clamp(15 * MICROSECOND, MILLISECOND);
         }
-        let left = self.end.saturating_sub(now + lateness + KNOBS.margin);
-        if left < 400 * MICROSECOND {
+        let left = self.end.saturating_sub(now + notice);
+        if left < LAST_SLEEP {
             return now + left;
         }
         // The work may end early, and a lost device should be noticed.
         let longest = now.saturating_sub(self.start).clamp(MILLISECOND / 2, 2 * MILLISECOND);
-        now + (left - left / 8).min(longest)
+        now + (left - LAST_SLEEP * 3 / 8).min(longest)
+    }
+}
+
+/// How long it takes to get a sleeping thread going, which is most on a virtual machine.
+#[derive(Debug)]
+pub(crate) struct Notice {
+    /// How late the reactor's short sleeps end.
+    lateness: AtomicU64,
+    /// From when a reminder is due until its future is polled, after a short wait and after a long
+    /// one, in which the executor's core has gone into a deeper sleep.
+    futures: [AtomicU64; 2],
+}
+
+impl Default for Notice {
+    fn default() -> Self {
+        let futures = [40, 80].map(|time| AtomicU64::new(time * MICROSECOND));
+        Self { lateness: AtomicU64::new(10 * MICROSECOND), futures }
+    }
+}
+
+impl Notice {
+    fn is_long(forecast: Forecast) -> bool {
+        forecast.end - forecast.start > LAST_SLEEP
+    }
+
+    pub(crate) fn for_reactor(&self) -> Nanos {
+        self.lateness.load(Relaxed) + 6 * MICROSECOND
+    }
+
+    pub(crate) fn for_future(&self, forecast: Forecast) -> Nanos {
+        self.futures[usize::from(Self::is_long(forecast))].load(Relaxed)
+    }
+
+    pub(crate) fn learn_lateness(&self, late: Nanos) {
+        let usual = self.lateness.load(Relaxed);
+        self.lateness.store((7 * usual + late.min(2 * usual + MICROSECOND)) / 8, Relaxed);
+    }
+
+    /// Steps towards the median of `taken`; or for long waits, where spinning costs less in
+    /// proportion, towards the time that four in five are under.
+    pub(crate) fn learn(&self, forecast: Forecast, taken: Nanos) {
+        let (long, usual) = (Self::is_long(forecast), self.for_future(forecast));
+        let next = match taken > usual {
+            true if long => usual + usual / 4,
+            true => usual + usual / 16,
+            false => usual - usual / 16,
+        };
+        // A busy executor is late however early it is woken.
+        self.futures[usize::from(long)]
+            .store(next.clamp(2 * MICROSECOND, 250 * MICROSECOND), Relaxed);
     }
 }
 
@@ -125,11 +205,11 @@ mod tests {
 
     /// Follows the reactor's plan for work that takes `took`. Gives the looks and the lateness.
     fn wait(history: &History, signature: Signature, took: Nanos) -> (u32, Nanos) {
-        let expected = history.expect(signature);
+        let (expected, notice) = (history.expect(signature), 5 * MICROSECOND);
         let forecast = Forecast { start: 0, end: expected };
         let (mut before, mut now, mut looks) = (0, 0, 0);
         while now < took {
-            (before, now, looks) = (now, forecast.next_look(now, 0) + MICROSECOND, looks + 1);
+            (before, now, looks) = (now, forecast.next_look(now, notice) + MICROSECOND, looks + 1);
         }
         history.learn(signature, expected, before, now);
         (looks, now - took)
@@ -158,6 +238,14 @@ mod tests {
             }
             assert!((took / 2..=took + MICROSECOND).contains(&history.expect(work)));
         }
+    }
+
+    #[test]
+    fn looking_just_too_late_barely_changes_the_guess() {
+        let (history, work, took) = (History::default(), signature(0), 200 * MICROSECOND);
+        (0..2).for_each(|_| history.learn(work, 0, took, took));
+        (0..2).for_each(|_| history.learn(work, history.expect(work), 0, took + GRACE));
+        assert_eq!(history.expect(work), took - 5 * MICROSECOND);
     }
 
     #[test]

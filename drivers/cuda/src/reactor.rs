@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use millstream_driver::{Error, Result};
 
-use crate::clock::{self, MICROSECOND, Nanos};
+use crate::clock::{self, Nanos};
 use crate::device::Device;
 use crate::lock::Lock;
+use crate::pace::{LAST_SLEEP, SHORTEST_SLEEP};
 use crate::queue::CudaQueue;
-
-/// A sleep shorter than this costs as much CPU as spinning through it.
-const SHORTEST_SLEEP: Nanos = 8 * MICROSECOND;
 
 #[derive(Debug, Default)]
 pub(crate) struct Reactor {
@@ -24,14 +22,6 @@ pub(crate) struct Reactor {
     /// Whether something has happened that busy queues may have waited for.
     retry: AtomicBool,
     thread: OnceLock<Thread>,
-}
-
-/// What the reactor knows as it looks at each queue.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Round {
-    pub(crate) retry: bool,
-    /// How late its sleeps have been ending.
-    pub(crate) lateness: Nanos,
 }
 
 impl Reactor {
@@ -92,18 +82,17 @@ impl Reactor {
     fn run(&self, device: &Device) {
         device.context.adopt_thread();
         let mut queues = Vec::with_capacity(64);
-        let mut lateness = 10 * MICROSECOND;
         loop {
             if self.changed.swap(false, SeqCst) {
                 // Dropping a queue runs the runtime's code, so it is done without the lock.
                 queues.clear();
                 queues.extend(self.active.lock().iter().cloned());
             }
-            let round = Round { retry: self.retry.swap(false, SeqCst), lateness };
+            let retry = self.retry.swap(false, SeqCst);
             let lost = device.context.health().is_err();
             let mut next = Nanos::MAX;
             for queue in &queues {
-                let look = if lost { None } else { queue.tend(round) };
+                let look = if lost { None } else { queue.tend(retry) };
                 next = next.min(look.unwrap_or(0));
                 if look.is_none() && self.release(queue, lost) && lost {
                     queue.notify();
@@ -118,9 +107,9 @@ impl Reactor {
                 thread::park_timeout(Duration::from_nanos(next - now));
                 // Long sleeps end later than short ones, but only a short one ends a wait.
                 if let Some(late) = clock::now().checked_sub(next)
-                    && next - now < 400 * MICROSECOND
+                    && next - now < LAST_SLEEP
                 {
-                    lateness = (7 * lateness + late.min(2 * lateness + MICROSECOND)) / 8;
+                    device.notice.learn_lateness(late);
                 }
             }
         }

@@ -9,7 +9,6 @@ use smallvec::SmallVec;
 
 use crate::context::Context;
 use crate::hardware::Hardware;
-use crate::knobs::KNOBS;
 use crate::library::types::{Function, LaunchAttribute, LaunchConfig, Stream};
 
 /// The address of each of a kernel's arguments.
@@ -65,7 +64,6 @@ impl Step<'_> {
         let (Self::Launch(launch), Some(before)) = (self, before) else { return false };
         let threads = product(launch.grid).saturating_mul(product(launch.block));
         launch.waits
-            && KNOBS.overlap > 0
             && (threads <= hardware.resident_threads / 2 || before >= hardware.info.units.into())
     }
 

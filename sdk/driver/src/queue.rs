@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::task::Waker;
 
 use millstream_ir::Fault;
 
@@ -151,6 +152,13 @@ pub trait Queue: Any + Debug + Send + Sync {
     /// After [`Advice::Collect`] the runtime calls `progress`, so the observer needn't be told.
     fn poll(&self, point: u64) -> Advice;
 
+    /// Offers the waker of a future that was advised to park, just before its `point` is watched.
+    /// Waking a thread can take 100 µs, so a driver that knows when the point will be reached may
+    /// wake it shortly before, with no lock held, and let it ask for itself.
+    fn remind(&self, point: u64, waker: &Waker) {
+        let _ = (point, waker);
+    }
+
     /// Asks for a prompt call of the [`Observer`] once the accepted `point`, which is wanted from
     /// now on, is reached. Several points may be watched at once, each perhaps many times. The
     /// runtime calls `progress` afterwards, so a point that it would report needs no call.
@@ -160,7 +168,7 @@ pub trait Queue: Any + Debug + Send + Sync {
     /// those up to that point that it hasn't given before, in order of point. What the commands
     /// wrote is visible to the caller.
     ///
-    /// This only reads what `poll` and the driver's threads have found. It is called under the
+    /// This only reads what `poll`, `submit` and the driver's threads have found. It is called under the
     /// runtime's lock, so it makes no call to the device and waits for no lock held across one.
     ///
     /// # Errors

@@ -21,6 +21,18 @@ mod plain {
 
         #[inline]
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
+        }
+
+        /// The lock is held for well under a microsecond, and a thread that sleeps on it loses tens.
+        #[cold]
+        fn lock_contended(&self) -> MutexGuard<'_, T> {
+            for attempt in 0..100 {
+                (0..=attempt.min(7)).for_each(|_| std::hint::spin_loop());
+                if let Ok(guard) = self.0.try_lock() {
+                    return guard;
+                }
+            }
             self.0.lock().unwrap_or_else(PoisonError::into_inner)
         }
     }

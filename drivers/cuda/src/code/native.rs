@@ -16,14 +16,6 @@ use crate::step::{Arguments, Launch, Step};
 pub(crate) fn compile(device: &Device, kernel: &Kernel, variant: Variant) -> Result<Vec<u8>> {
     let target = device.hardware.target.as_ref().map_err(Error::clone)?;
     let ptx = millstream_codegen::compile(kernel, &variant, target)?;
-    let (early, late) = ("griddepcontrol.launch_dependents;", "griddepcontrol.wait;");
-    let text = String::from_utf8_lossy(&ptx).replace(early, "");
-    let ptx = match crate::knobs::KNOBS.order {
-        1 => text.replace(late, &format!("{late}{early}")).into_bytes(),
-        2 => text.replace(late, &format!("{early}{late}")).into_bytes(),
-        3 => text.into_bytes(),
-        _ => ptx,
-    };
     assemble(&device.context, &c_string(ptx)?)
 }
 

@@ -71,7 +71,7 @@ impl NativeGraph {
             areas: Lock::new(Areas { free: (1 << areas) - 1, armed: None, awaited: false }),
         };
         // SAFETY: both handles are live. The first launch is ordered behind the upload.
-        device.stall(|| unsafe { context.graph_upload(exec, device.graph_uploads) })?;
+        unsafe { context.graph_upload(exec, device.graph_uploads) }?;
         Ok(graph)
     }
 }

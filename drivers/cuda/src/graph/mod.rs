@@ -112,6 +112,6 @@ impl Drop for NativeGraph {
     fn drop(&mut self) {
         let Self { device, exec, .. } = *self;
         // SAFETY: the runtime keeps a graph until its replays are over.
-        device.dispose(move || unsafe { device.context.exec_destroy(exec) });
+        device.dispose(move || device.stall(|| unsafe { device.context.exec_destroy(exec) }));
     }
 }

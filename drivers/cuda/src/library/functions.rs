@@ -170,6 +170,7 @@ functions! {
             stream: Stream, graph: RawGraph, after: *const GraphNode, edges: *const Edge,
             count: usize, mode: u32
         );
+        write_word = "cuStreamWriteValue32_v2" (on: Stream, at: Address, value: u32, flags: u32);
         parameter_info = "cuFuncGetParamInfo"
             (function: Function, index: usize, offset: *mut usize, bytes: *mut usize);
     }

@@ -10,12 +10,13 @@ use std::{ptr, thread};
 use millstream_driver::{Address, Host, Result};
 
 use crate::device::Device;
-use crate::knobs::KNOBS;
 use crate::library::types::{EVENT_UNTIMED, Event, Stream};
 use crate::lock::Lock;
 use crate::memory::Block;
 
 const SMALLEST_CHUNK: usize = 256 << 10;
+const LARGEST_CHUNK: usize = 2 << 20;
+const MOST_COPIERS: usize = 8;
 
 /// The least work that pays for starting another thread.
 const BYTES_PER_COPIER: usize = 2 << 20;
@@ -46,7 +47,7 @@ pub(crate) struct Staging {
 impl Default for Staging {
     fn default() -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let most = (cores / 2).clamp(1, KNOBS.copiers as usize);
+        let most = (cores / 2).clamp(1, MOST_COPIERS);
         Self { most, free: Lock::new(2 * most), returned: Condvar::new() }
     }
 }
@@ -121,7 +122,7 @@ impl Transfer {
         }
         device.staging.with_copiers(self.bytes / BYTES_PER_COPIER, |copiers| {
             let share = (self.bytes / (4 * copiers)).next_power_of_two();
-            let chunk = share.clamp(SMALLEST_CHUNK, KNOBS.chunk as usize);
+            let chunk = share.clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
             let chunk = chunk.min(self.bytes.next_power_of_two());
             let next = AtomicUsize::new(0);
             // SAFETY: the caller vouches for the ranges, and `next` gives each part out once.

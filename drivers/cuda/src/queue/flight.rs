@@ -1,6 +1,7 @@
 //! What a queue remembers of the points that are on the device.
 
 use std::collections::VecDeque;
+use std::task::Waker;
 
 use millstream_driver::{Error, Failure, Graph, Host};
 
@@ -47,6 +48,10 @@ pub(super) struct Flight {
     pub(super) spare_events: VecDeque<Event>,
     /// The first watched point. Once it is reached, every point up to the last one counts as watched.
     pub(super) first_watched: u64,
+    /// A parked future to wake shortly before its point.
+    pub(super) reminder: Option<(u64, Waker)>,
+    /// The point whose future was woken for that, and when that was meant to happen.
+    pub(super) reminded: Option<(u64, Nanos)>,
     /// When a mark was last seen to be reached.
     pub(super) moved_at: Nanos,
     /// When the oldest mark was last seen not to be.

@@ -5,19 +5,24 @@
 //! counts only grows. Locks are taken in the order `tail` or `asker`, then `flight`; only `flight`
 //! is never held across a call to the driver.
 
+mod command;
 mod flight;
 mod lane;
 mod observe;
+mod poll;
 mod submit;
+mod tend;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
+use std::task::Waker;
 
 use millstream_driver::{
     Advice, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
 };
 
+use crate::clock;
 use crate::device::Device;
 use crate::lock::Lock;
 use flight::Flight;
@@ -57,6 +62,10 @@ pub(crate) struct CudaQueue {
     pub(crate) followed: AtomicBool,
     /// When the device was last asked, or last given work while it had none.
     asked_at: AtomicU64,
+    /// The last point that the lane was to signal.
+    signalled: AtomicU64,
+    /// When a future was last told to yield.
+    yielded_at: AtomicU64,
     /// When the reactor is to look next.
     look_at: AtomicU64,
 }
@@ -87,6 +96,8 @@ impl CudaQueue {
             busy: AtomicBool::new(false),
             followed: AtomicBool::new(false),
             asked_at: AtomicU64::new(0),
+            signalled: AtomicU64::new(0),
+            yielded_at: AtomicU64::new(0),
             look_at: AtomicU64::new(0),
         })
     }
@@ -131,13 +142,31 @@ impl Queue for CudaQueue {
         self.advise(point).unwrap_or(Advice::Collect)
     }
 
+    fn remind(&self, point: u64, waker: &Waker) {
+        let offered = Some((point, waker.clone()));
+        let mut flight = self.flight.lock();
+        let is_far = flight.forecast(point).is_some_and(|forecast| forecast.is_far(clock::now()));
+        let is_first = flight.reminder.as_ref().is_none_or(|(other, _)| point <= *other);
+        let unwanted = if is_far && is_first {
+            std::mem::replace(&mut flight.reminder, offered)
+        } else {
+            offered
+        };
+        // A waker's `Drop` is the user's code.
+        drop(flight);
+        drop(unwanted);
+    }
+
     fn watch(&self, point: u64) {
         let mut flight = self.flight.lock();
         let (reached, last) = (self.reached(), self.watched.fetch_max(point, SeqCst));
-        if point > reached && (last <= reached || point < flight.first_watched) {
+        // A future that was reminded and parks again has given the point back to the reactor.
+        let returned = flight.reminded.take_if(|(other, _)| *other == point).is_some();
+        if point > reached && (last <= reached || point < flight.first_watched || returned) {
             flight.first_watched = point;
+            let look = self.plan(&flight, clock::now()).unwrap_or(0);
             drop(flight);
-            self.hurry();
+            self.look_by(look);
         }
     }
 
@@ -150,7 +179,9 @@ impl Queue for CudaQueue {
             failures.extend(flight.failures.drain(..due));
             self.failed.store(!flight.failures.is_empty(), SeqCst);
         }
-        self.collected.store(reached, SeqCst);
+        if self.collected.load(SeqCst) != reached {
+            self.collected.store(reached, SeqCst);
+        }
         Ok(reached)
     }
 }

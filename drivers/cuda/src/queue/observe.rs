@@ -3,72 +3,30 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use millstream_driver::{Advice, Cause, Error, Failure, Result};
+use millstream_driver::{Cause, Error, Failure, Result};
 
 use super::CudaQueue;
 use super::flight::Chore;
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::clock::{self, Nanos};
 use crate::graph::NativeGraph;
-use crate::knobs::KNOBS;
-use crate::reactor::Round;
-
-/// How often the reactor looks at a queue that nobody waits for.
-const TICK: Nanos = MILLISECOND;
-
-/// How long it follows an idle queue, so that a busy service's submissions needn't wake it.
-const LINGER: Nanos = 20 * MILLISECOND;
 
 impl CudaQueue {
-    fn has_news(&self) -> bool {
+    pub(super) fn has_news(&self) -> bool {
         self.reached() > self.collected.load(SeqCst)
     }
 
-    /// Has the reactor look at this queue now.
-    pub(super) fn hurry(&self) {
-        self.look_at.store(0, SeqCst);
-        self.device.reactor.wake();
-    }
-
-    /// What a future that waits for `point` should do.
-    pub(super) fn advise(&self, point: u64) -> Result<Advice> {
-        let device = self.device;
-        device.context.health()?;
-        if self.reached() >= point {
-            return Ok(Advice::Collect);
-        }
-        let Some(_pass) = device.gate.pass() else { return Ok(Advice::Park) };
-        if self.marked.load(SeqCst) < point {
-            if self.issued.load(SeqCst) < point {
-                return Ok(Advice::Park);
+    /// Publishes a marked point that the lane has signalled, unless another thread is asking.
+    pub(super) fn take_signal(&self, point: u64, pending_at: Nanos) -> Result<()> {
+        let Some(_asker) = self.asker.try_lock() else { return Ok(()) };
+        let count = {
+            let mut flight = self.flight.lock();
+            let count = flight.marks.partition_point(|mark| mark.point <= point);
+            if count == 1 {
+                flight.pending_at = pending_at;
             }
-            let Some(mut tail) = self.tail.try_lock() else { return Ok(Advice::Spin) };
-            self.mark(&mut tail)?;
-        }
-        let Some(forecast) = self.flight.lock().forecast(point) else {
-            // Another thread is about to publish the point.
-            return Ok(Advice::Spin);
+            count
         };
-        let mut now = clock::now();
-        let reached = self.reached();
-        let alone = self.accepted.load(SeqCst) == point
-            && device.load.load(Relaxed) <= point.saturating_sub(reached);
-        if alone && now >= forecast.start + KNOBS.fresh {
-            // The future has yielded once and nothing else is going on, so it asks without a break
-            // for as long as a launch takes.
-            let until = now + if forecast.is_near(now) { KNOBS.burst } else { 0 };
-            while !self.ask()? && now < until {
-                now = clock::now();
-            }
-        } else if now >= self.asked_at.load(Relaxed) + KNOBS.gap {
-            self.ask()?;
-        }
-        Ok(if self.reached() > reached || self.has_news() {
-            Advice::Collect
-        } else if forecast.is_near(now) {
-            Advice::Spin
-        } else {
-            Advice::Park
-        })
+        self.retire(count, pending_at)
     }
 
     /// Asks the device, unless another thread is doing so, and says whether the queue has moved.
@@ -156,60 +114,5 @@ impl CudaQueue {
             }
         }
         Ok(failures)
-    }
-
-    /// The reactor's look at this queue. Gives when to look again, or `None` once it is long idle.
-    pub(crate) fn tend(&self, round: Round) -> Option<Nanos> {
-        let (planned, now) = (self.look_at.load(SeqCst), clock::now());
-        if now < planned && !round.retry {
-            return Some(planned);
-        }
-        // A `hurry` from here on is not lost.
-        self.look_at.store(Nanos::MAX, SeqCst);
-        let watched = self.watched.load(SeqCst);
-        let neglected = now >= self.asked_at.load(Relaxed) + TICK / 2;
-        if (watched > self.reached() || neglected) && self.look(watched).is_err() {
-            return Some(now);
-        }
-        // News that a spinning future has just found is its own to collect.
-        let owed = neglected || watched > self.collected.load(SeqCst);
-        if (owed && self.has_news()) || self.busy.load(SeqCst) {
-            self.notify();
-        }
-
-        let (now, reached) = (clock::now(), self.reached());
-        let next = if self.watched.load(SeqCst) > reached {
-            let flight = self.flight.lock();
-            match flight.forecast(flight.first_watched.max(reached + 1)) {
-                Some(forecast) => forecast.next_look(now, round.lateness),
-                // A job or a stall hurries the reactor when it ends.
-                None if self.issued.load(SeqCst) <= reached => now + TICK,
-                None if self.device.gate.pass().is_none() => now + TICK,
-                None if self.issued.load(SeqCst) < flight.first_watched => now + TICK,
-                None => now,
-            }
-        } else if self.is_idle() && now >= self.asked_at.load(Relaxed) + LINGER {
-            self.look_at.store(0, SeqCst);
-            return None;
-        } else {
-            now + TICK
-        };
-        Some(self.look_at.fetch_min(next, SeqCst).min(next))
-    }
-
-    /// Marks what is watched, or else makes sure that the queue will be seen to run dry, and asks.
-    fn look(&self, watched: u64) -> Result<bool> {
-        let moved = self.ask()?;
-        let marked = self.marked.load(SeqCst);
-        if (watched > marked || marked == self.reached())
-            && marked < self.issued.load(SeqCst)
-            && let Some(_pass) = self.device.gate.pass()
-            && let Some(mut tail) = self.tail.try_lock()
-        {
-            self.mark(&mut tail)?;
-            drop(tail);
-            return self.ask();
-        }
-        Ok(moved)
     }
 }

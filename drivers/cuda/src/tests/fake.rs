@@ -193,6 +193,10 @@ exports! {
     "cuMemsetD32Async" => (dst: u64, value: u32, count: usize, stream: usize) {
         enqueue(stream, memset(dst, value, 4, count))
     }
+    "cuStreamWriteValue32_v2" => (stream: usize, dst: u64, value: u32) {
+        enqueue(stream, memset(dst, value, 4, 1));
+        (with(State::run), 0).1
+    }
     "cuLinkAddData_v2" => (_: usize, _: u32, data: *const u8, bytes: usize) {
         with(|state| state.ptx = unsafe { std::slice::from_raw_parts(data, bytes) }.to_vec());
         0

@@ -1,13 +1,19 @@
 use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::task::Wake;
 
 use futures::executor::block_on;
-use millstream_driver::{Advice, Callback, Cause, Command, Driver, Error, Host, Submitted};
+use millstream_driver::{
+    Advice, Callback, Cause, Command, Driver, Error, Host, Observer, Submitted,
+};
 use millstream_ir::Fault;
 
 use super::fake::FAULTY;
-use super::{Gpu, VARIANT, cell, empty_kernel, peek, words};
+use super::{Bell, Gpu, VARIANT, cell, empty_kernel, peek, words};
+use crate::clock::MILLISECOND;
+use crate::code::Native;
 use crate::lock::Lock;
+use crate::pace::Signature;
 use crate::queue::WINDOW;
 
 fn host(bytes: &mut [u8]) -> Host {
@@ -41,6 +47,52 @@ fn a_wanted_point_is_reported_ahead_of_slow_work_and_a_future_soon_parks() {
     assert_eq!((line.queue.progress(&mut Vec::new()), peek(cell)), (Ok(1), 1));
     gpu.state().held = false;
     line.finish().unwrap();
+}
+
+#[test]
+fn a_polled_point_is_never_reported_early_and_brings_its_fault() {
+    let gpu = Gpu::new();
+    let mut line = gpu.line();
+    for point in 1..=20 {
+        let (cell, mut failures) = (cell(point % 2 * FAULTY), Vec::new());
+        gpu.state().held = point % 3 == 0;
+        line.launch(1, cell, true);
+        if point % 3 == 0 {
+            assert_ne!(line.queue.poll(point), Advice::Collect);
+            gpu.state().held = false;
+        }
+        while line.queue.poll(point) != Advice::Collect {}
+        assert_eq!(line.queue.progress(&mut failures), Ok(point));
+        assert_eq!((peek(cell) % 10, failures.len() as u64), (1, point % 2));
+    }
+}
+
+#[test]
+fn a_parked_future_is_woken_before_known_work_ends_and_its_waker_is_let_go() {
+    struct Alarm(Bell);
+    impl Wake for Alarm {
+        fn wake(self: Arc<Self>) {
+            self.0.notify();
+        }
+    }
+    let (gpu, cell) = (Gpu::new(), cell(0));
+    let (mut line, alarm) = (gpu.line(), Arc::new(Alarm(Bell::default())));
+    let (words, mut signature) = (words(0, cell, true), Signature::default());
+    signature.add(gpu.probe.get::<Native>().identity, &words[..3], &words[4..]);
+    let long = 500 * MILLISECOND;
+    (0..2).for_each(|_| gpu.driver.device.history.learn(signature, 0, long, long));
+
+    gpu.state().held = true;
+    line.launch(0, cell, true);
+    while line.queue.poll(1) != Advice::Park {}
+    line.queue.remind(1, &alarm.clone().into());
+    line.queue.watch(1);
+    alarm.0.wait();
+    assert_eq!(line.queue.progress(&mut Vec::new()), Ok(0));
+    // The future never asks again, and the point is reported all the same.
+    gpu.state().held = false;
+    line.await_report(1).unwrap();
+    assert_eq!(Arc::strong_count(&alarm), 1);
 }
 
 #[test]

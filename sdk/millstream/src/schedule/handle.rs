@@ -46,6 +46,7 @@ impl Handle {
                     Advice::Spin => break,
                     Advice::Collect => {}
                     Advice::Park => {
+                        queue.remind(at.point, context.waker());
                         queue.watch(at.point);
                         watched = Some(*at);
                     }

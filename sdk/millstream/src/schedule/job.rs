@@ -153,6 +153,8 @@ impl State {
                 if half_full && job.point.is_multiple_of(stride) {
                     self.watch(Point { lane: lane_id, point: job.point - stride }, effects);
                 }
+                // Operations that retire on the thread that made them stay in its cache.
+                self.collect(lane_id, effects);
             }
             Ok(Submitted::Busy) => {
                 lane.sent.pop_back();
