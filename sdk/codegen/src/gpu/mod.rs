@@ -74,7 +74,8 @@ pub(crate) fn module(kernel: &Kernel, variant: &Variant, gpu: Gpu) -> String {
         f,
     };
     if gpu.has_dependent_launch() {
-        let text = r"griddepcontrol.launch_dependents;\0A\09griddepcontrol.wait;";
+        // Waiting comes first, or a whole queue of kernels would take up the device behind a slow one.
+        let text = r"griddepcontrol.wait;\0A\09griddepcontrol.launch_dependents;";
         emitter.f.statement(format_args!(r#"call void asm sideeffect "{text}", "~{{memory}}"()"#));
     }
     emitter.grid();
