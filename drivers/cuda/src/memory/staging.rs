@@ -112,6 +112,22 @@ impl Transfer {
     /// Both ranges are valid meanwhile, and nothing else is put on the stream.
     pub(crate) unsafe fn stage(&self, device: &'static Device, stream: Stream) -> Result<()> {
         let context = &device.context;
+        // SAFETY: the caller's promises are the same.
+        let staged = unsafe { self.try_stage(device, stream) };
+        if staged.is_err() && self.direction == Direction::Up {
+            // The destination may be new memory, which must not show what it held before.
+            // SAFETY: the range is valid until the stream has passed this.
+            unsafe { context.memset_8(self.device, 0, self.bytes, stream) }
+                .map_err(|error| context.lose(error.to_string()))?;
+        }
+        staged
+    }
+
+    /// # Safety
+    ///
+    /// As for [`stage`](Self::stage).
+    unsafe fn try_stage(&self, device: &'static Device, stream: Stream) -> Result<()> {
+        let context = &device.context;
         // Copiers are shared, so none is held while a long kernel runs.
         let earlier = context.new_event(EVENT_UNTIMED)?;
         // SAFETY: the event is this function's own.

@@ -81,7 +81,10 @@ impl CudaQueue {
                         device.builtins.fill(dst, bytes, &pattern, put)
                     })));
                 }
-                device.builtins.fill(dst, bytes, pattern, put)?;
+                // Some steps may be on the stream, so a failure has to wait for its point.
+                if let Err(error) = device.builtins.fill(dst, bytes, pattern, put) {
+                    return Ok(Outcome::Pending(Chore::Fail(error)));
+                }
                 signature.add(1, &[bytes], &[]);
             }
             Command::Copy { src, dst, bytes } => {
@@ -118,7 +121,10 @@ impl CudaQueue {
                     })));
                 }
                 // SAFETY: as above.
-                unsafe { graph.launch(turn, stream) }?;
+                if let Err(error) = unsafe { graph.launch(turn, stream) } {
+                    // Its slots may be being armed, so the graph has to last until the point.
+                    return Ok(Outcome::Pending(Chore::Fail(error)));
+                }
                 signature.add(graph.identity, &[], &[]);
                 return Ok(Outcome::Pending(chore));
             }

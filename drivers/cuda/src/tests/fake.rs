@@ -30,6 +30,8 @@ pub(super) struct State {
     pub(super) error: u32,
     pub(super) programmatic_launches: usize,
     pub(super) programmatic_edges: usize,
+    /// What allocations fail with.
+    pub(super) shortage: u32,
     pub(super) modules: usize,
     pub(super) ptx: Vec<u8>,
     /// Each stream's remaining work, and how much it has done.
@@ -184,6 +186,7 @@ exports! {
     }
     "cuMemAllocFromPoolAsync" | "cuMemHostAlloc" => (out: *mut usize, bytes: usize) {
         give(out, vec![u128::MAX; bytes.div_ceil(16)].leak().as_mut_ptr().expose_provenance())
+            + with(|state| state.shortage)
     }
     "cuMemcpyHtoDAsync_v2" | "cuMemcpyDtoHAsync_v2" | "cuMemcpyDtoDAsync_v2" =>
         (dst: u64, src: u64, bytes: usize, stream: usize) { enqueue(stream, copy(dst, src, bytes)) }

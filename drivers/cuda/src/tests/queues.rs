@@ -146,6 +146,18 @@ fn transfers_of_every_size_come_back_whole_from_behind_slow_work() {
 }
 
 #[test]
+fn an_upload_that_cant_be_staged_fails_and_hides_the_earlier_contents() {
+    let gpu = Gpu::new();
+    let (mut line, mut sent, mut memory) = (gpu.line(), vec![1; 9 << 20], vec![2; 9 << 20]);
+    line.submit(Command::Marker);
+    gpu.state().shortage = 2;
+    let dst = host(&mut memory).address as u64;
+    line.submit(Command::Upload { src: host(&mut sent), dst, bytes: 9 << 20 });
+    assert_eq!(line.finish().unwrap()[0].cause, Cause::Error(Error::OutOfMemory));
+    assert!(memory == vec![0; 9 << 20]);
+}
+
+#[test]
 fn a_pattern_of_any_length_fills_its_range_and_no_more() {
     let gpu = Gpu::new();
     let mut line = gpu.line();
