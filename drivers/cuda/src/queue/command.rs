@@ -81,9 +81,12 @@ impl CudaQueue {
                         device.builtins.fill(dst, bytes, &pattern, put)
                     })));
                 }
-                // Some steps may be on the stream, so a failure has to wait for its point.
-                if let Err(error) = device.builtins.fill(dst, bytes, pattern, put) {
-                    return Ok(Outcome::Pending(Chore::Fail(error)));
+                match device.builtins.fill(dst, bytes, pattern, put) {
+                    // Earlier steps may be on the stream, so the failure has to wait for its point.
+                    Err(error) if Builtins::fill_steps(pattern) > 1 => {
+                        return Ok(Outcome::Pending(Chore::Fail(error)));
+                    }
+                    filled => filled?,
                 }
                 signature.add(1, &[bytes], &[]);
             }
