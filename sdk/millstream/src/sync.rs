@@ -21,7 +21,9 @@ mod plain {
 
         #[inline]
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-            self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
+            // A poisoned lock's error holds its guard, so that has to go first.
+            let guard = self.0.try_lock().ok();
+            guard.unwrap_or_else(|| self.lock_contended())
         }
 
         /// The lock is held for well under a microsecond, and a thread that sleeps on it loses tens.
@@ -101,5 +103,27 @@ mod modelled {
         MODELLING.set(true);
         builder.check(test);
         MODELLING.set(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{catch_unwind, resume_unwind};
+    use std::time::Duration;
+
+    use super::plain::Mutex;
+
+    #[test]
+    fn a_lock_can_be_taken_after_a_panic_under_it() {
+        let (sender, taken) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let mutex = Mutex::new(7);
+            let _ = catch_unwind(|| {
+                let _held = mutex.lock();
+                resume_unwind(Box::new(()))
+            });
+            sender.send(*mutex.lock())
+        });
+        assert_eq!(taken.recv_timeout(Duration::from_secs(20)), Ok(7));
     }
 }
