@@ -27,7 +27,7 @@ fn shift(by: usize, x: &[u32], y: &mut [u32]) {
         return;
     }
     y[i] += x[i - by] ^ (x[i] >> 1);
-    if x[i] % 7 == 0 {
+    if x[i].is_multiple_of(7) {
         y[i] *= 3;
     }
 }
