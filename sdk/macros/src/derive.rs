@@ -30,7 +30,7 @@ pub(crate) fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     Ok(quote! {
         #no_lints
         #[automatically_derived]
-        impl #generics ::millstream::DeviceValue for #name #arguments #bounds {
+        unsafe impl #generics ::millstream::DeviceValue for #name #arguments #bounds {
             fn __type() -> #support::Type {
                 use #support as __ms;
                 #ty
@@ -45,9 +45,9 @@ pub(crate) fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
 
 fn variants(data: &DataEnum) -> (TokenStream, TokenStream) {
     let castable = data.variants.iter().all(|variant| matches!(variant.fields, Fields::Unit));
-    let descriptions = data.variants.iter().map(|variant| {
+    let descriptions = data.variants.iter().zip(0_i128..).map(|(variant, index)| {
         let (name, fields) = (&variant.ident, types(&variant.fields));
-        let discriminant = if castable { quote!(Self::#name as i128) } else { quote!(0) };
+        let discriminant = if castable { quote!(Self::#name as i128) } else { quote!(#index) };
         let name = name.unraw().to_string();
         quote!(__ms::Variant { name: #name, discriminant: #discriminant, fields: #fields })
     });
@@ -59,7 +59,15 @@ fn variants(data: &DataEnum) -> (TokenStream, TokenStream) {
         let name = &variant.ident;
         scalars(&quote!(Self::#name), &variant.fields)
     });
-    let ty = quote!(__ms::Type::Enum(__ms::Vec::from([#(#descriptions),*])));
+    let names = data.variants.iter().map(|variant| &variant.ident);
+    let equality = match castable {
+        true => quote!({
+            use __ms::Incomparable as _;
+            __ms::Variants(&[#(Self::#names),*]).equality()
+        }),
+        false => quote!(__ms::Equality::Unknown),
+    };
+    let ty = quote!(__ms::Type::Enum(__ms::Vec::from([#(#descriptions),*]), #equality));
     (ty, quote!(put(match this { #(#indices,)* _ => 0 }); #(#fields)*))
 }
 

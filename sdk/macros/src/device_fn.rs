@@ -3,12 +3,12 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::{
-    Attribute, Block, Error, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, Signature, TraitItem,
-    Visibility, parse_quote,
+    Attribute, Block, Error, ImplItem, ImplItemFn, Item, ItemFn, ItemImpl, ItemTrait, Signature,
+    TraitItem, Visibility, parse_quote,
 };
 
 use crate::body::{self, Owner};
-use crate::{kernel_lints, no_lints, support, twin};
+use crate::{equality, kernel_lints, no_lints, support, twin};
 
 /// The standard traits that kernels reach through syntax, and the one method of each.
 const OPERATORS: [(&str, &str); 24] = [
@@ -44,7 +44,14 @@ pub(crate) fn expand(item: Item) -> TokenStream {
         Item::Impl(block) => expand_impl(block),
         Item::Trait(definition) => expand_trait(definition),
         other => {
-            let message = "`#[device_fn]` belongs on a function, an `impl` block or a trait";
+            if let Ok(definition) = syn::parse2(other.to_token_stream())
+                && let Some(block) = equality::derived(&definition)
+            {
+                let twin = operator_twin(&block, "eq");
+                return quote!(#other #twin);
+            }
+            let message = "`#[device_fn]` belongs on a function, an `impl` block or a trait, \
+                           or above a `#[derive(PartialEq)]`";
             let error = Error::new(proc_macro2::Span::call_site(), message).into_compile_error();
             quote!(#error #other)
         }
@@ -73,10 +80,6 @@ fn expand_impl(mut block: ItemImpl) -> TokenStream {
             function.attrs.retain(|attr| !is_device_fn(attr));
         }
     }
-    let functions = block.items.iter().filter_map(|item| match item {
-        ImplItem::Fn(function) => Some(function),
-        _ => None,
-    });
     let implemented = block.trait_.as_ref().and_then(|(_, path, _)| path.segments.last());
     if let Some(segment) = implemented {
         if segment.ident == "Default" {
@@ -84,32 +87,56 @@ fn expand_impl(mut block: ItemImpl) -> TokenStream {
             return block.into_token_stream();
         }
         if let Some((_, name)) = OPERATORS.iter().find(|(name, _)| segment.ident == name) {
-            let (support, no_lints, ty) = (support(), no_lints(), &block.self_ty);
-            let (generics, _, bounds) = block.generics.split_for_impl();
-            let callees = functions
-                .filter(|function| function.sig.ident == name)
-                .map(|function| callee(&function.sig, &function.block, Owner::Trait));
-            return quote! {
-                #block
-                #(
-                    #no_lints
-                    impl #generics #support::operators::#segment for #ty #bounds {
-                        fn __ms_callee() -> #support::Callee { #callees }
-                    }
-                )*
-            };
+            let twin = operator_twin(&block, name);
+            return quote!(#block #twin);
         }
     }
     let owner = if implemented.is_some() { Owner::Trait } else { Owner::Inherent };
-    let twins: Vec<_> =
-        functions.map(|f| method(&f.attrs, &f.vis, &f.sig, Some(&f.block), owner)).collect();
+    let mut twins: Vec<_> = functions(&block)
+        .map(|f| method(&f.attrs, &f.vis, &f.sig, Some(&f.block), owner))
+        .collect();
+    twins.extend((owner == Owner::Trait).then(|| witness(&quote!({}))));
     block.items.extend(twins.into_iter().map(ImplItem::Verbatim));
     block.into_token_stream()
 }
 
+fn functions(block: &ItemImpl) -> impl Iterator<Item = &ImplItemFn> {
+    block.items.iter().filter_map(|item| match item {
+        ImplItem::Fn(function) => Some(function),
+        _ => None,
+    })
+}
+
+/// The twin of an `impl` of one of the [`OPERATORS`], whose method is `name`.
+fn operator_twin(block: &ItemImpl, name: &str) -> TokenStream {
+    let (support, no_lints, ty) = (support(), no_lints(), &block.self_ty);
+    let segment = block.trait_.as_ref().and_then(|(_, path, _)| path.segments.last());
+    let (generics, _, bounds) = block.generics.split_for_impl();
+    let twins = functions(block).map(|ImplItemFn { sig, block, .. }| {
+        if sig.ident != name {
+            let message = format!("device code uses only `{name}`: remove this method");
+            return Error::new_spanned(&sig.ident, message).into_compile_error();
+        }
+        let callee = callee(sig, block, Owner::Trait);
+        quote! {
+            #no_lints
+            impl #generics #support::operators::#segment for #ty #bounds {
+                fn __ms_callee() -> #support::Callee { #callee }
+            }
+        }
+    });
+    twins.collect()
+}
+
+/// A function that only a `#[device_fn] impl` supplies. Without it, another `impl` could override a
+/// provided method and leave kernels with the provided one's twin.
+fn witness(rest: &TokenStream) -> TokenStream {
+    quote!(#[doc(hidden)] fn __put_device_fn_on_the_whole_impl() #rest)
+}
+
 fn expand_trait(mut definition: ItemTrait) -> TokenStream {
     definition.attrs.insert(0, kernel_lints());
-    let mut twins = Vec::new();
+    let mut twins = vec![witness(&quote!(where Self: Sized;))];
     for item in &mut definition.items {
         if let TraitItem::Fn(function) = item {
             function.attrs.retain(|attr| !is_device_fn(attr));

@@ -16,6 +16,7 @@
 mod body;
 mod derive;
 mod device_fn;
+mod equality;
 mod intrinsic;
 mod kernel;
 mod twin;

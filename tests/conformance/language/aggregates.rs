@@ -19,6 +19,7 @@ enum Edge {
     Zero,
 }
 
+#[device_fn]
 #[derive(Clone, Copy, PartialEq, DeviceValue)]
 enum Shape {
     Point,

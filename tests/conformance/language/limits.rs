@@ -124,7 +124,7 @@ async fn host_code_that_rustc_can_t_see_is_never_passed_over() {
     }
 
     each!(|n: u32| -> u8 { (Angle(n) == Angle(0)).into() })
-        .fails(360, ErrorKind::Compile, "write a `#[device_fn] impl PartialEq`")
+        .fails(360, ErrorKind::Compile, "on its `impl PartialEq`")
         .await;
     each!(|n: u32| -> u32 { (Angle(n) + Angle(1)).0 })
         .fails(360, ErrorKind::Compile, "`#[device_fn]` on the `impl` of this operator")

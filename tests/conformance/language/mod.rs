@@ -4,11 +4,13 @@ mod aggregates;
 mod control;
 mod cooperation;
 mod faults;
+mod first_kernels;
 mod floats;
 mod functions;
 mod halves;
 mod integers;
 mod limits;
+mod lookalikes;
 mod references;
 
 use millstream::prelude::*;

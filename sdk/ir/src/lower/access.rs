@@ -43,6 +43,8 @@ impl Lowering {
                 let value = self.rounded(source)?;
                 self.b.set(*var, value);
             }
+            (Tree::Value(..), _) => self.note_lost_write(),
+            (Tree::Cell(_), _) if self.is_frozen(place) => self.note_lost_write(),
             (Tree::Cell(cell), _) if !source.is_reference() => {
                 let value = self.rounded(source)?;
                 let (value, site) = (self.b.cast(value, in_memory(cell.number)), self.site());
@@ -77,6 +79,11 @@ impl Lowering {
             _ => return self.unsupported("assign"),
         }
         Ok(())
+    }
+
+    /// Notes a write to a copy. That is an error, unless a later walk has the original in memory.
+    fn note_lost_write(&mut self) {
+        self.lost_write = self.lost_write.take().or(Some(self.location()));
     }
 
     /// What a place leads to, through any number of references.

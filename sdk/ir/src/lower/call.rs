@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::control::Exit;
 use super::tree::Tree;
-use super::{Flow, Lowering, within};
-use crate::limits;
-use crate::syntax::{Callee, Expr, Fact, FactId, Instance, Receiver, Type};
+use super::{Flow, Lowering, Stop, within};
+use crate::syntax::{Callee, Expr, Fact, FactId, Instance, Pattern, Receiver, Type};
+use crate::{CompileError, Location, limits};
 
 /// The state of one inlined call.
 pub(super) struct Frame {
@@ -16,11 +16,14 @@ pub(super) struct Frame {
     /// The place of each variable that has one.
     pub(super) locals: Vec<Option<Tree>>,
     pub(super) exits: Vec<Exit>,
+    /// The one alternative that is being tried of each of these `|` patterns.
+    pub(super) choices: Vec<(&'static Pattern, &'static Pattern)>,
 }
 
 impl Frame {
     pub(super) fn new(instance: Rc<Instance>, path: usize) -> Self {
-        Self { locals: vec![None; instance.function.locals], instance, path, exits: Vec::new() }
+        let locals = vec![None; instance.function.locals];
+        Self { locals, instance, path, exits: Vec::new(), choices: Vec::new() }
     }
 }
 
@@ -73,12 +76,18 @@ impl Lowering {
     /// The first argument of a method, with the borrows and dereferences that rustc adds.
     fn receiver(&mut self, expr: &'static Expr, target: &Target) -> Flow {
         let takes = match target {
-            Target::Function(instance) => instance.function.receiver,
+            Target::Function(instance) => instance.receiver,
             Target::Builtin("iterator", "into_iter", _) => return self.value(expr),
+            Target::Builtin("slice", name, _) if super::slice::writes(name) => Receiver::Mutable,
             Target::Builtin("slice", ..) => Receiver::Shared,
             Target::Builtin(..) => Receiver::Value,
         };
         let mut place = self.place(expr)?;
+        if place.is_reference()
+            && matches!(target, Target::Builtin("iterator", name, _) if *name != "len")
+        {
+            return self.refuse("device code can't advance an iterator through a reference");
+        }
         if takes == Receiver::Mutable && !place.is_reference() {
             place = self.writable(expr, place)?;
         }
@@ -108,12 +117,23 @@ impl Lowering {
 
     pub(super) fn function_body(&mut self, arguments: Vec<Tree>) -> Flow {
         let function = self.frame.instance.function;
+        self.heed_refusals()?;
         self.enter(&function.body, |this| {
             this.scoped(|this| {
                 let mut pairs = function.params.iter().zip(&arguments);
                 pairs.try_for_each(|(pattern, argument)| this.bind(pattern, argument))?;
                 this.value(&function.body)
             })
+        })
+    }
+
+    fn heed_refusals(&self) -> Flow<()> {
+        let Instance { function, facts, .. } = &*self.frame.instance;
+        facts.iter().try_for_each(|fact| {
+            let Fact::Refused(message, line) = fact else { return Ok(()) };
+            let (message, location) =
+                (message.clone(), Location { file: function.file, line: *line });
+            Err(Stop::Error(Box::new(CompileError::Source { message, location })))
         })
     }
 

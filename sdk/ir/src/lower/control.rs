@@ -219,6 +219,24 @@ impl Lowering {
         self.when(matches, |this| this.bind(pattern, place).and_then(|()| then(this)))
     }
 
+    /// A guard that fails is tried again with the next alternative's bindings.
+    fn matching_each_way(
+        &mut self,
+        pattern: &'static Pattern,
+        place: &Tree,
+        then: &mut dyn FnMut(&mut Self) -> Flow<()>,
+    ) -> Flow<()> {
+        let Some(choice @ Pattern::Or(cases)) = self.open_choice(pattern) else {
+            return self.matching(pattern, place, then);
+        };
+        cases.iter().try_for_each(|case| {
+            self.frame.choices.push((choice, case));
+            let result = self.enter(self.at, |this| this.matching_each_way(pattern, place, then));
+            self.frame.choices.pop();
+            result
+        })
+    }
+
     pub(super) fn match_arms(&mut self, scrutinee: &'static Expr, arms: &'static [Arm]) -> Flow {
         let patterns: Vec<_> = arms.iter().map(|arm| &arm.pattern).collect();
         let place = self.scrutinee(scrutinee, &patterns)?;
@@ -234,14 +252,9 @@ impl Lowering {
                     this.bind(pattern, &place).and_then(|()| body(this))
                 }
                 (_, None) => this.matching(pattern, &place, &mut body),
-                // A guard that fails is tried again with the next alternative's bindings.
-                (Pattern::Or(cases), Some(guard)) if !pattern.bindings().is_empty() => {
-                    let mut guarded = |this: &mut Self| this.provided(guard, &mut body);
-                    cases.iter().try_for_each(|case| this.matching(case, &place, &mut guarded))
-                }
-                (_, Some(guard)) => {
-                    this.matching(pattern, &place, &mut |this| this.provided(guard, &mut body))
-                }
+                (_, Some(guard)) => this.matching_each_way(pattern, &place, &mut |this| {
+                    this.provided(guard, &mut body)
+                }),
             }
         })
     }

@@ -37,7 +37,11 @@ impl Lowering {
             Kind::Discard => Ok(Tree::unit()),
             Kind::Neg(operand, fact) => self.negate(operand, fact),
             Kind::Not(operand, fact) => self.complement(operand, fact),
-            Kind::Deref(reference) => self.place(reference).map(|place| self.deref(&place)),
+            Kind::Deref(reference, fact) => {
+                let place = self.place(reference)?;
+                // A coercion may have shortened a chain of references, unseen.
+                Ok(if self.is_nested(fact) { self.deref(&place) } else { self.peel(&place) })
+            }
             Kind::Borrow(target, mutable) => self.borrow(target, mutable),
             Kind::Binary(op, left, right, fact) => self.binary(op, left, right, fact),
             Kind::And(left, right) => self.logical(left, right, true),
@@ -78,6 +82,10 @@ impl Lowering {
         }
     }
 
+    pub(super) fn is_nested(&self, fact: FactId) -> bool {
+        matches!(self.frame.instance.facts[fact], Fact::Nested)
+    }
+
     pub(super) fn constant_fact(&mut self, fact: FactId) -> Flow {
         let instance = self.frame.instance.clone();
         let key = (Rc::as_ptr(&instance), fact);
@@ -100,7 +108,7 @@ impl Lowering {
     /// The place that `expr` gave, or a variable that holds it if it is a temporary.
     pub(super) fn writable(&mut self, expr: &'static Expr, place: Tree) -> Flow {
         let is_temporary = match expr.kind {
-            Kind::Local(_) | Kind::Deref(_) => false,
+            _ if is_in_variable(expr) => false,
             // Nothing that a variable or a `&mut` leads to is a value.
             Kind::Index(..) | Kind::Field(..) => place.any(&|part| match part {
                 Tree::Cell(_) => self.is_frozen(part),
@@ -226,14 +234,14 @@ impl Lowering {
         fields: &'static [(Member, Expr)],
     ) -> Flow {
         let (ty, fields) = (self.type_fact(ty)?, self.fields(fields)?);
-        let Tree::Record(Shape::Enum(variants), mut parts) = self.zero(&ty) else {
+        let Tree::Record(Shape::Enum(variants, equality), mut parts) = self.zero(&ty) else {
             return Ok(Tree::record(Shape::Struct, fields));
         };
         let index = variants.iter().position(|(other, _)| *other == name).unwrap_or_default();
         parts.retain(|(member, _)| ![TAG, Member::Name(name)].contains(member));
         parts.push((TAG, Tree::plain(Scalar::U32, self.b.u32(index as u32))));
         parts.push((Member::Name(name), Tree::record(Shape::Tuple, fields)));
-        Ok(Tree::record(Shape::Enum(variants), parts))
+        Ok(Tree::record(Shape::Enum(variants, equality), parts))
     }
 
     fn range(
@@ -250,6 +258,14 @@ impl Lowering {
     }
 }
 
+/// Whether this is a part of a variable, or of what a reference points to.
+fn is_in_variable(expr: &Expr) -> bool {
+    match expr.kind {
+        Kind::Index(base, _) | Kind::Field(base, _) => is_in_variable(base),
+        _ => is_place(expr),
+    }
+}
+
 fn is_place(expr: &Expr) -> bool {
-    matches!(expr.kind, Kind::Local(_) | Kind::Deref(_) | Kind::Index(..) | Kind::Field(..))
+    matches!(expr.kind, Kind::Local(_) | Kind::Deref(..) | Kind::Index(..) | Kind::Field(..))
 }

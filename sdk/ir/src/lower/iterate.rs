@@ -77,6 +77,8 @@ impl Lowering {
                 adapt(Adapter::StepBy, [inner, args[1].clone()])
             }
             "count" | "len" => Tree::usize(self.count(&inner)?),
+            "min" => self.extreme(Binary::Min, &inner)?,
+            "max" => self.extreme(Binary::Max, &inner)?,
             "sum" | "product" => {
                 let number = self.number_type(ty)?;
                 let (op, ty) =
@@ -101,6 +103,28 @@ impl Lowering {
             }
             _ => return self.unknown(name),
         })
+    }
+
+    /// The least or greatest of an iterator's integers, if it has any.
+    fn extreme(&mut self, op: Binary, iterator: &Tree) -> Flow {
+        let (zero, one, count) = (self.b.u64(0), self.b.u64(1), self.count(iterator)?);
+        let inhabited = self.b.lt(zero, count);
+        self.b.begin_if(inhabited);
+        let first = reached(self.item(iterator, zero))?.unwrap_or_else(Tree::unit);
+        let (number, value) = self.number(&first)?;
+        if !number.computed().is_int() {
+            return self.unsupported("order");
+        }
+        let best = self.b.var(value);
+        let index = self.b.begin_for(one, count, one);
+        let item = self.item(iterator, index)?;
+        let (item, before) = (self.scalar(&item)?, self.b.get(best));
+        let after = self.b.binary(op, before, item);
+        self.b.set(best, after);
+        self.b.end_loop();
+        self.b.end_if();
+        let best = Tree::Value(number, self.b.release(best));
+        Ok(self.option(inhabited, if first.is_reference() { best.borrowed() } else { best }))
     }
 
     pub(super) fn for_loop(

@@ -78,6 +78,11 @@ fn walk_until_settled(
         }
         plan = lowering.plan;
         if plan.settle() {
+            if let Some(location) = lowering.lost_write {
+                let message = "device code can't write to an element that holds references, in an \
+                               array that is indexed at run time: index it with a constant";
+                return Err(CompileError::Source { message: message.into(), location });
+            }
             let kernel = lowering.b.finish();
             return crate::verify(&kernel).map(|()| kernel);
         }
@@ -109,6 +114,8 @@ struct Lowering {
     bound: Vec<Var>,
     /// The memories that never change once they are filled.
     frozen: HashSet<Memory>,
+    /// The first place that writes to something which never changes.
+    lost_write: Option<Location>,
     /// The functions and constants met so far, by the address of what describes them.
     instances: HashMap<usize, Rc<Instance>>,
     constants: HashMap<(*const Instance, FactId), Tree>,
@@ -129,6 +136,7 @@ impl Lowering {
             at: &kernel.function.body,
             bound: Vec::new(),
             frozen: HashSet::new(),
+            lost_write: None,
             instances: HashMap::new(),
             constants: HashMap::new(),
             nesting: 0,

@@ -86,7 +86,7 @@ impl Lowering {
 
     pub(super) fn cast(&mut self, operand: &'static Expr, ty: FactId) -> Flow {
         let (operand, to) = (self.value(operand)?, self.number_fact(ty)?);
-        let Tree::Record(Shape::Enum(variants), _) = &operand else {
+        let Tree::Record(Shape::Enum(variants, _), _) = &operand else {
             return self.convert(&operand, to);
         };
         let tag = self.field(&operand, TAG)?;

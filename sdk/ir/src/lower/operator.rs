@@ -2,11 +2,14 @@
 
 use super::tree::{Shape, TAG, Tree};
 use super::{Flow, Lowering};
-use crate::syntax::{Expr, FactId, Member, Number, Operator};
+use crate::syntax::{Equality, Expr, FactId, Member, Number, Operator};
 use crate::{Binary, Unary, Value, math};
 
 const NOT_A_NUMBER: &str = "device code needs `#[device_fn]` on the `impl` of this operator, \
                             and can't reach that through a type parameter";
+const UNKNOWN_EQUALITY: &str = "device code can't see how this type's `==` works: put \
+    `#[device_fn]` above its `#[derive(PartialEq)]` or on its `impl PartialEq`, and compare two \
+    values of the type directly; or use `matches!`";
 
 impl Lowering {
     pub(super) fn negate(&mut self, operand: &'static Expr, fact: FactId) -> Flow {
@@ -61,7 +64,7 @@ impl Lowering {
 
     fn operand(&mut self, tree: &Tree) -> Flow<(Number, Value)> {
         match self.peel(tree) {
-            Tree::Record(Shape::Struct | Shape::Enum(_), _) => self.refuse(NOT_A_NUMBER),
+            Tree::Record(Shape::Struct | Shape::Enum(..), _) => self.refuse(NOT_A_NUMBER),
             tree => self.number(&tree),
         }
     }
@@ -111,11 +114,13 @@ impl Lowering {
     pub(super) fn equal(&mut self, a: &Tree, b: &Tree, in_pattern: bool) -> Flow<Value> {
         let (a, b) = (self.peel(a), self.peel(b));
         match &a {
-            Tree::Record(Shape::Struct, _) if !in_pattern => self.refuse(
-                "device code can't see how this struct's `==` works: compare its fields, \
-                 or write a `#[device_fn] impl PartialEq`",
-            ),
-            Tree::Record(Shape::Enum(variants), _) => {
+            Tree::Record(Shape::Struct | Shape::Enum(_, Equality::Unknown), _) if !in_pattern => {
+                self.refuse(UNKNOWN_EQUALITY)
+            }
+            Tree::Record(Shape::Enum(variants, _), _) => {
+                if !matches!(&b, Tree::Record(Shape::Enum(others, _), _) if others == variants) {
+                    return self.refuse(UNKNOWN_EQUALITY);
+                }
                 let tags = (self.field(&a, TAG)?, self.field(&b, TAG)?);
                 let mut equal = self.equal(&tags.0, &tags.1, in_pattern)?;
                 for (name, _) in variants.iter() {

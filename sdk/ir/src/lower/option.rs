@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::tree::{END, START, Shape, TAG, Tree};
 use super::{Flow, Lowering};
-use crate::syntax::{Expr, Member};
+use crate::syntax::{Equality, Expr, Member};
 use crate::{Scalar, Value};
 
 impl Lowering {
@@ -15,7 +15,7 @@ impl Lowering {
             (Member::Name("None"), Tree::unit()),
             (Member::Name("Some"), Tree::tuple([payload])),
         ];
-        Tree::record(Shape::Enum(Rc::new([("None", 0), ("Some", 1)])), fields)
+        Tree::record(Shape::Enum(Rc::new([("None", 0), ("Some", 1)]), Equality::Structural), fields)
     }
 
     pub(super) fn some(&mut self, payload: &'static Expr) -> Flow {

@@ -8,7 +8,9 @@ use crate::syntax::{Expr, LocalId, Member, Pattern};
 impl Pattern {
     fn parts(&self) -> Vec<&Self> {
         match *self {
-            Self::Bind { inner, .. } | Self::Reference(inner) | Self::Coerced(inner) => vec![inner],
+            Self::Bind { inner, .. } | Self::Reference(inner) | Self::Coerced(inner, _) => {
+                vec![inner]
+            }
             Self::Or(parts) | Self::Tuple(_, parts) | Self::Slice(parts) => parts.iter().collect(),
             Self::Struct(_, fields) => fields.iter().map(|(_, part)| part).collect(),
             _ => Vec::new(),
@@ -48,13 +50,28 @@ impl Lowering {
         }
     }
 
+    /// The alternative that is being tried of a `|` pattern, or else the pattern.
+    fn chosen(&self, pattern: &'static Pattern) -> &'static Pattern {
+        let choice = self.frame.choices.iter().find(|(of, _)| std::ptr::eq(*of, pattern));
+        choice.map_or(pattern, |(_, case)| self.chosen(case))
+    }
+
+    /// The first `|` in a pattern that binds variables, and of which no alternative is chosen.
+    pub(super) fn open_choice(&self, pattern: &'static Pattern) -> Option<&'static Pattern> {
+        match self.chosen(pattern) {
+            choice @ Pattern::Or(_) => (!choice.bindings().is_empty()).then_some(choice),
+            other => other.parts().into_iter().find_map(|part| self.open_choice(part)),
+        }
+    }
+
     /// Whether a place matches a pattern.
     pub(super) fn test(&mut self, pattern: &'static Pattern, place: &Tree) -> Flow<Value> {
+        let pattern = self.chosen(pattern);
         match *pattern {
             Pattern::Any | Pattern::Rest => Ok(self.b.bool(true)),
-            Pattern::Bind { inner, .. } | Pattern::Reference(inner) | Pattern::Coerced(inner) => {
-                self.test(inner, place)
-            }
+            Pattern::Bind { inner, .. }
+            | Pattern::Reference(inner)
+            | Pattern::Coerced(inner, _) => self.test(inner, place),
             Pattern::Int(_) | Pattern::Float(_) => {
                 let value = self.scalar(place)?;
                 let literal = self.limit(pattern, value)?;
@@ -117,14 +134,14 @@ impl Lowering {
             }
             (
                 Pattern::Tuple(name, _) | Pattern::Struct(name, _),
-                Tree::Record(Shape::Enum(_), _),
+                Tree::Record(Shape::Enum(..), _),
             ) => self.is_variant(place, name),
             _ => Ok(self.b.bool(true)),
         }
     }
 
     pub(super) fn is_variant(&mut self, place: &Tree, name: &str) -> Flow<Value> {
-        let Tree::Record(Shape::Enum(variants), _) = place else {
+        let Tree::Record(Shape::Enum(variants, _), _) = place else {
             return self.unsupported("match");
         };
         let Some(index) = variants.iter().position(|(other, _)| *other == name) else {
@@ -146,7 +163,7 @@ impl Lowering {
             (Pattern::Slice(parts), _) => return self.split_slice(parts, place),
             (
                 Pattern::Tuple(name, _) | Pattern::Struct(name, _),
-                Tree::Record(Shape::Enum(_), _),
+                Tree::Record(Shape::Enum(..), _),
             ) => self.field(place, Member::Name(name))?,
             _ => place.clone(),
         };
@@ -199,6 +216,7 @@ impl Lowering {
 
     /// With `borrowed`, the place was reached through a reference that the pattern doesn't show.
     fn bind_as(&mut self, pattern: &'static Pattern, place: &Tree, borrowed: bool) -> Flow<()> {
+        let pattern = self.chosen(pattern);
         match *pattern {
             Pattern::Bind { local, by_ref, mutable, inner } => {
                 self.bind_as(inner, place, borrowed)?;
@@ -210,7 +228,8 @@ impl Lowering {
                 let target = self.deref(place);
                 self.bind(inner, &target)
             }
-            Pattern::Coerced(inner) => {
+            Pattern::Coerced(inner, Some(fact)) if self.is_nested(fact) => self.bind(inner, place),
+            Pattern::Coerced(inner, _) => {
                 let target = self.peel(place);
                 self.bind(inner, &target.borrowed())
             }

@@ -7,6 +7,11 @@ use super::tree::{END, START, Shape, Tree};
 use super::{Flow, Lowering, Stop};
 use crate::Value;
 
+/// Whether a slice's method takes `&mut self`.
+pub(super) fn writes(method: &str) -> bool {
+    method.contains("_mut") || matches!(method, "swap" | "reverse" | "fill" | "copy_from_slice")
+}
+
 impl Lowering {
     pub(super) fn len(&mut self, sequence: &Tree) -> Flow<Value> {
         match sequence {

@@ -80,14 +80,14 @@ impl Lowering {
     fn value_of(&mut self, ty: &Type, next: Scalars<'_>) -> Tree {
         match ty {
             Type::Struct(fields) => self.record_of(Shape::Struct, fields, next),
-            Type::Enum(variants) => {
+            Type::Enum(variants, equality) => {
                 let mut fields = vec![(TAG, Tree::plain(Scalar::U32, next(self, Scalar::U32)))];
                 for variant in variants {
                     let payload = self.record_of(Shape::Tuple, &variant.fields, next);
                     fields.push((Member::Name(variant.name), payload));
                 }
                 let names = variants.iter().map(|variant| (variant.name, variant.discriminant));
-                Tree::record(Shape::Enum(names.collect()), fields)
+                Tree::record(Shape::Enum(names.collect(), *equality), fields)
             }
             Type::Number(number) => Tree::Value(*number, next(self, number.stored())),
             Type::Array(element, len) => {

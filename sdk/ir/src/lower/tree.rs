@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::iterate::Adapter;
 use super::plan::Origin;
 use super::pointer::Pointer;
-use crate::syntax::{Member, Number};
+use crate::syntax::{Equality, Member, Number};
 use crate::{Memory, Scalar, Value, Var};
 
 /// A place, or a value: a place that never changes.
@@ -71,7 +71,7 @@ pub(super) enum Shape {
     Struct,
     /// The index of the variant, as [`TAG`], then a tuple named after each variant. This holds each
     /// variant's name and discriminant.
-    Enum(Rc<[(&'static str, i128)]>),
+    Enum(Rc<[(&'static str, i128)]>, Equality),
     /// Whichever of [`START`] and [`END`] the range has, and whether it includes its end.
     Range(bool),
     /// An iterator, with the fields that its kind describes.

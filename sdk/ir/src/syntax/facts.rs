@@ -1,6 +1,6 @@
 //! What rustc works out about one monomorphisation of a function.
 
-use super::{Function, Member};
+use super::{Function, Member, Receiver};
 use crate::Scalar;
 
 /// One monomorphisation of a function.
@@ -8,6 +8,8 @@ use crate::Scalar;
 pub struct Instance {
     /// The source.
     pub function: &'static Function,
+    /// How it takes `self`, which is the first parameter.
+    pub receiver: Receiver,
     /// What [`FactId`](super::FactId) indexes.
     pub facts: Vec<Fact>,
 }
@@ -21,7 +23,11 @@ pub enum Fact {
     Constant(Constant),
     /// The target of a call or operator. It is lazy, since functions may call each other.
     Callee(fn() -> Callee),
-    /// An operator has no `#[device_fn]` implementation.
+    /// Why the function can't be device code, and the line that shows it.
+    Refused(String, u32),
+    /// What a reference points to is another reference.
+    Nested,
+    /// An operator has no `#[device_fn]` implementation, or a type needs no special care.
     Nothing,
 }
 
@@ -76,7 +82,7 @@ pub enum Type {
     /// A struct.
     Struct(Vec<(Member, Type)>),
     /// A `u32` that indexes the variants, then the fields of every variant.
-    Enum(Vec<Variant>),
+    Enum(Vec<Variant>, Equality),
     /// A reference to a constant.
     Reference(Box<Type>),
 }
@@ -90,10 +96,19 @@ impl Type {
             Self::Array(element, len) => element.scalars().saturating_mul(*len),
             Self::Tuple(fields) => fields.iter().map(Self::scalars).sum(),
             Self::Struct(fields) => sum(fields),
-            Self::Enum(variants) => variants.iter().fold(1, |total, v| total + sum(&v.fields)),
+            Self::Enum(variants, _) => variants.iter().fold(1, |total, v| total + sum(&v.fields)),
             Self::Reference(target) => target.scalars(),
         }
     }
+}
+
+/// What is known of an enum's `==`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Equality {
+    /// It compares the variants and their fields, as a derived `PartialEq` does.
+    Structural,
+    /// It may do anything.
+    Unknown,
 }
 
 /// One of an enum's variants.

@@ -7,7 +7,7 @@
 mod facts;
 mod tree;
 
-pub use facts::{Callee, Constant, Fact, Instance, Number, Parameter, Type, Variant};
+pub use facts::{Callee, Constant, Equality, Fact, Instance, Number, Parameter, Type, Variant};
 pub use tree::{
     Arm, Expr, FactId, Function, Kind, LabelId, LocalId, Member, Operator, Pattern, Receiver,
     Statement, Text,

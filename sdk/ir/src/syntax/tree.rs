@@ -14,8 +14,6 @@ pub struct Function {
     pub name: &'static str,
     /// The file that has it.
     pub file: &'static str,
-    /// How it takes `self`, which is the first parameter.
-    pub receiver: Receiver,
     /// Its parameters.
     pub params: &'static [Pattern],
     /// One more than the greatest [`LocalId`].
@@ -63,8 +61,8 @@ pub enum Kind {
     Neg(&'static Expr, FactId),
     /// `!a`, and its implementation.
     Not(&'static Expr, FactId),
-    /// `*a`.
-    Deref(&'static Expr),
+    /// `*a`, and whether that is another reference.
+    Deref(&'static Expr, FactId),
     /// `&a`, or with `true`, `&mut a`.
     Borrow(&'static Expr, bool),
     /// `a + b` and the like, and its implementation.
@@ -213,8 +211,9 @@ pub enum Pattern {
     Or(&'static [Pattern]),
     /// `&a`.
     Reference(&'static Pattern),
-    /// A pattern whose type is a shared reference, to which rustc may coerce a chain of them.
-    Coerced(&'static Pattern),
+    /// A pattern whose type is a reference, to which rustc may coerce a chain of them. A mutable
+    /// one has a fact that says whether it is to stay a chain.
+    Coerced(&'static Pattern, Option<FactId>),
     /// `(a, b)` or `Name(a, b)`.
     Tuple(&'static str, &'static [Pattern]),
     /// `Name { a: b, .. }`.

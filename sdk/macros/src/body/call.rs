@@ -148,12 +148,16 @@ impl Body {
 
     fn tuple_constructor(&mut self, call: &ExprCall, path: &ExprPath) -> Translated {
         let (probes, trees) = self.exprs(&call.args);
-        let (name, _) = names(&path.path);
+        let (name, parent) = names(&path.path);
         let probe = quote!(#path(#(#probes),*));
-        if let ("Some", [tree]) = (name.to_string().as_str(), &trees[..]) {
+        let is_of = |standard: &str| parent.is_none_or(|parent| parent == standard);
+        if let [tree] = &trees[..]
+            && name == "Some"
+            && is_of("Option")
+        {
             return Translated::new(name.span(), probe, quote!(Some(&#tree)));
         }
-        if name == "Ok" || name == "Err" {
+        if (name == "Ok" || name == "Err") && is_of("Result") {
             return self.refuse(path, "device code has no `Result`: use an `Option`, or `assert!`");
         }
         let fields = trees.iter().enumerate().map(|(index, tree)| {
@@ -184,11 +188,17 @@ impl Body {
         let span = name.span();
         if parent.is_some_and(is_capitalised) {
             let ((slot, fact), name) = (self.slot(span, "ty"), name.unraw().to_string());
-            let probe = quote_spanned!(span=> #slot.tie(#probe));
+            // The pattern is an error if this is really a function.
+            let probe = quote_spanned!(span=> #slot.tie(match (#probe) {
+                __value @ #path { .. } => __value,
+                __value => __value,
+            }));
             return Translated::new(span, probe, quote!(Variant(#fact, #name, #fields)));
         }
         // The pattern is refutable, and so an error, if this is really a variant.
         let probe = quote_spanned!(span=> match (#probe) { __value @ #path { .. } => __value });
+        let (slot, _) = self.slot(span, "made");
+        let probe = quote_spanned!(span=> #slot.tie(#probe));
         Translated::new(span, probe, quote!(Struct(#fields, #base)))
     }
 }

@@ -179,7 +179,11 @@ impl Body {
         let name = match op {
             UnOp::Neg(_) => "Neg",
             UnOp::Not(_) => "Not",
-            _ => return Translated::new(span, quote!(#op #probe), quote!(Deref(&#tree))),
+            _ => {
+                let (slot, fact) = self.slot(span, "pointee");
+                let probe = quote_spanned!(span=> #op #slot.tie(#probe));
+                return Translated::new(span, probe, quote!(Deref(&#tree, #fact)));
+            }
         };
         let (slot, fact) = self.slot(span, &name.to_lowercase());
         let name = Ident::new(name, Span::call_site());

@@ -15,7 +15,10 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit::Visit;
-use syn::{Attribute, Block, Error, FnArg, Item, Member, Pat, Signature, Stmt, Type, parse_quote};
+use syn::{
+    Attribute, Block, Error, FnArg, Item, Member, Pat, Signature, Stmt, Type, TypeReference,
+    parse_quote,
+};
 
 use crate::{support, twin};
 use scope::Scope;
@@ -88,9 +91,12 @@ pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> To
         return quote!({ #(#errors)* #acyclic #support::any() });
     }
     let receiver = match signature.receiver().map(|receiver| &*receiver.ty) {
-        Some(Type::Reference(reference)) if reference.mutability.is_some() => quote!(Mutable),
-        Some(Type::Reference(_)) => quote!(Shared),
-        _ => quote!(Value),
+        Some(Type::Reference(reference)) if reference.mutability.is_some() => {
+            quote!(__ms::Receiver::Mutable)
+        }
+        Some(Type::Reference(_)) => quote!(__ms::Receiver::Shared),
+        Some(ty) => quote!(__ms::held_as::<#ty>()),
+        None => quote!(__ms::Receiver::Value),
     };
     let acyclic = acyclic(&body.free_callees);
     let Body { name, output, scope, slots, facts, twins, .. } = body;
@@ -114,12 +120,15 @@ pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> To
         static __FUNCTION: __ms::Function = __ms::Function {
             name: #name,
             file: #file,
-            receiver: __ms::Receiver::#receiver,
             params: &[#(#params),*],
             locals: #locals,
             body: #tree,
         };
-        __ms::Instance { function: &__FUNCTION, facts: __ms::Vec::from([#(#facts),*]) }
+        __ms::Instance {
+            function: &__FUNCTION,
+            receiver: #receiver,
+            facts: __ms::Vec::from([#(#facts),*]),
+        }
     })
 }
 
@@ -221,7 +230,17 @@ impl Body {
             }
         };
         let Translated { probe, tree } = self.irrefutable(&pattern);
-        (quote!(let #probe: #ty = __ms::any();), pattern::typed(tree, ty))
+        if self.owner == Owner::Kernel {
+            self.fact(quote_spanned!(ty.span()=> __ms::unless_dropped::<#ty>(__ms::Fact::Nothing)));
+        }
+        let tree = match &**ty {
+            Type::Reference(TypeReference { mutability: Some(_), elem, .. }) => {
+                let fact = self.fact(quote!(__ms::points_to::<#elem>()));
+                quote!(__ms::Pattern::Coerced(&#tree, __ms::Some(#fact)))
+            }
+            _ => pattern::typed(tree, ty),
+        };
+        (quote!(let #probe: #ty = __ms::any();), tree)
     }
 }
 

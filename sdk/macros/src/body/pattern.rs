@@ -170,7 +170,7 @@ pub(super) fn typed(tree: TokenStream, ty: &Type) -> TokenStream {
         Type::Reference(to)
             if to.mutability.is_none() && !matches!(*to.elem, Type::Reference(_)) =>
         {
-            quote!(__ms::Pattern::Coerced(&#tree))
+            quote!(__ms::Pattern::Coerced(&#tree, __ms::None))
         }
         _ => tree,
     }

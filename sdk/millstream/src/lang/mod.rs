@@ -50,7 +50,8 @@ pub use millstream_macros::DeviceValue;
 /// ```
 ///
 /// To implement a trait of your own, put the attribute on both the trait and each `impl`. Of the
-/// standard traits, it takes the arithmetic operators, `PartialEq` and `From`.
+/// standard traits, it takes the arithmetic operators, `PartialEq` and `From`. Above a struct's or
+/// enum's `#[derive(PartialEq)]`, it gives kernels that `==`.
 ///
 /// A free function also gets a hidden type of the same name, so it can't share its name with a
 /// module or crate that is in scope beside it.

@@ -2,13 +2,13 @@
 
 use half::{bf16, f16};
 use millstream_ir::Scalar;
-use millstream_ir::syntax::{Member, Number, Type, Variant};
+use millstream_ir::syntax::{Equality, Member, Number, Type, Variant};
 
 /// A type that can be a kernel's argument, or a constant that a kernel uses.
 ///
 /// Numbers and `bool` are such types, as are arrays, tuples and `Option`s of them. Derive it for a
-/// struct or enum of your own; it can't be implemented in any other way. A struct that is made only
-/// inside kernels doesn't need it, but an enum does.
+/// struct or enum of your own. A struct that is made only inside kernels doesn't need it, but an
+/// enum does.
 ///
 /// ```
 /// use millstream::prelude::*;
@@ -25,6 +25,10 @@ use millstream_ir::syntax::{Member, Number, Type, Variant};
 ///     x[i] = line.slope * x[i] + line.offset;
 /// }
 /// ```
+///
+/// # Safety
+///
+/// Kernels trust the layout that an implementation describes, so only the derive may write one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be passed to device code, or be a constant or enum in it",
     label = "not a `DeviceValue`",
@@ -32,7 +36,7 @@ use millstream_ir::syntax::{Member, Number, Type, Variant};
     note = "pass a `Vec` or other heap type in a `Buffer`, to a `&[T]` parameter",
     note = "device code has no `char` and no 128-bit integers, and a function isn't a value in it"
 )]
-pub trait DeviceValue: Sized {
+pub unsafe trait DeviceValue: Sized {
     #[doc(hidden)]
     fn __type() -> Type;
 
@@ -43,7 +47,8 @@ pub trait DeviceValue: Sized {
 
 macro_rules! numbers {
     ($($ty:ty => $number:expr, $bits:expr;)*) => {$(
-        impl DeviceValue for $ty {
+        // SAFETY: the description has the shape that the type has in device code.
+        unsafe impl DeviceValue for $ty {
             fn __type() -> Type {
                 Type::Number($number)
             }
@@ -74,7 +79,8 @@ numbers! {
     f64 => Number::Plain(Scalar::F64), f64::to_bits;
 }
 
-impl<T: DeviceValue, const N: usize> DeviceValue for [T; N] {
+// SAFETY: the description has the shape that the type has in device code.
+unsafe impl<T: DeviceValue, const N: usize> DeviceValue for [T; N] {
     fn __type() -> Type {
         Type::Array(Box::new(T::__type()), N)
     }
@@ -85,13 +91,15 @@ impl<T: DeviceValue, const N: usize> DeviceValue for [T; N] {
     }
 }
 
-impl<T: DeviceValue> DeviceValue for Option<T> {
+// SAFETY: the description has the shape that the type has in device code.
+unsafe impl<T: DeviceValue> DeviceValue for Option<T> {
     fn __type() -> Type {
         let fields = vec![(Member::Index(0), T::__type())];
-        Type::Enum(vec![
+        let variants = vec![
             Variant { name: "None", discriminant: 0, fields: Vec::new() },
             Variant { name: "Some", discriminant: 1, fields },
-        ])
+        ];
+        Type::Enum(variants, Equality::Structural)
     }
 
     #[inline]
@@ -102,7 +110,8 @@ impl<T: DeviceValue> DeviceValue for Option<T> {
     }
 }
 
-impl DeviceValue for () {
+// SAFETY: the description has the shape that the type has in device code.
+unsafe impl DeviceValue for () {
     fn __type() -> Type {
         Type::Tuple(Vec::new())
     }
@@ -112,7 +121,8 @@ impl DeviceValue for () {
 
 macro_rules! tuples {
     ($(($($ty:ident $index:tt),*))*) => {$(
-        impl<$($ty: DeviceValue),*> DeviceValue for ($($ty,)*) {
+        // SAFETY: the description has the shape that the type has in device code.
+        unsafe impl<$($ty: DeviceValue),*> DeviceValue for ($($ty,)*) {
             fn __type() -> Type {
                 Type::Tuple(vec![$($ty::__type()),*])
             }

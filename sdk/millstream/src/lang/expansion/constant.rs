@@ -2,6 +2,7 @@
 
 use millstream_ir::syntax::{Constant, Fact, Type};
 
+use super::unless_dropped;
 use crate::DeviceValue;
 
 /// A value, or a reference to a table of them.
@@ -39,7 +40,8 @@ impl<T: DeviceValue, const N: usize> Readable for &[T; N] {
     }
 }
 
+#[track_caller]
 pub fn constant<T: Readable>(value: &T) -> Fact {
     let mut bits = Vec::new();
-    Fact::Constant(Constant { ty: value.read(&mut bits), bits })
+    unless_dropped::<T>(Fact::Constant(Constant { ty: value.read(&mut bits), bits }))
 }

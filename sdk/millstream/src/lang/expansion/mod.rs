@@ -6,6 +6,7 @@ mod callee;
 mod constant;
 pub mod fallback;
 mod kernel;
+mod kinds;
 mod numbers;
 pub mod operators;
 mod sequences;
@@ -17,9 +18,10 @@ pub use std::vec::Vec;
 pub use callee::{Called, Describe, PutDeviceFnOnTheFunctionOrItsImpl, builtin, builtin_for};
 pub use constant::constant;
 pub use kernel::{Named, call, push, slice_parameter, value_parameter};
+pub use kinds::{Incomparable, Variants, held_as, points_to, unless_dropped};
 pub use millstream_ir::syntax::{
-    Arm, Callee, Expr, Fact, Function, Instance, Kind, Member, Operator, Pattern, Receiver,
-    Statement, Text, Type, Variant,
+    Arm, Callee, Equality, Expr, Fact, Function, Instance, Kind, Member, Operator, Pattern,
+    Receiver, Statement, Text, Type, Variant,
 };
 pub use numbers::{Conversions, NumberMethods, Primitive};
 pub use slot::{Slot, any, leave, never};

@@ -55,6 +55,8 @@ pub trait IteratorMethods: Iterator + Sized {
         fn __ms_step_by(self, _: usize) -> StepBy<Self>;
         fn __ms_skip(self, _: usize) -> Skip<Self>;
         fn __ms_take(self, _: usize) -> Take<Self>;
+        fn __ms_min(self) -> Option<Self::Item>;
+        fn __ms_max(self) -> Option<Self::Item>;
         fn __ms_count(self) -> usize;
         fn __ms_len(&self) -> usize;
         fn __ms_sum[S: Sum<Self::Item> + Primitive](self) -> S as S;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use millstream_ir::syntax::Fact;
 
-use super::{Called, Describe, constant};
+use super::{Called, Describe, constant, unless_dropped};
 use crate::DeviceValue;
 
 /// Holds a type that rustc infers from a probe.
@@ -40,11 +40,25 @@ impl<T> Slot<T> {
         any()
     }
 
+    #[track_caller]
+    pub fn pointee(self) -> Fact
+    where
+        T: std::ops::Deref,
+    {
+        super::kinds::dereferenced::<T>()
+    }
+
+    #[track_caller]
+    pub fn made(self) -> Fact {
+        unless_dropped::<T>(Fact::Nothing)
+    }
+
+    #[track_caller]
     pub fn ty(self) -> Fact
     where
         T: DeviceValue,
     {
-        Fact::Type(T::__type())
+        unless_dropped::<T>(Fact::Type(T::__type()))
     }
 
     pub fn callee(self) -> Fact
