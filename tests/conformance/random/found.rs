@@ -69,3 +69,19 @@ fn the_low_byte_of_a_half_is_its_bits_and_not_its_value() {
     b.store(out, id, byte, site);
     judge(b);
 }
+
+#[test]
+fn a_step_of_a_third_of_its_type_makes_three_rounds() {
+    agrees(|b, id| {
+        let (one, factor) = (b.u64(1), b.u64(33));
+        let (total, start) = (b.var(one), b.cast(id, Scalar::U32));
+        let (end, step) = (b.u32(u32::MAX - 4), b.u32(1_513_508_791));
+        b.begin_for(start, end, step);
+        let before = b.get(total);
+        let scaled = b.mul(before, factor);
+        let after = b.add(scaled, one);
+        b.set(total, after);
+        b.end_loop();
+        b.get(total)
+    });
+}

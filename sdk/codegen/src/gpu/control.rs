@@ -135,7 +135,12 @@ impl Emitter<'_> {
         self.assign(&slots, &repeat.first);
         let mask = self.f.slot_with(self.mask);
         let divergent = tracked && self.divergence.rounds(repeat) == Scope::Thread;
-        let mut hint = Hint::None;
+        // Unrolled for the GPU, a loop whose step overflows when it is multiplied runs extra rounds.
+        let leaps = repeat.counter.is_some_and(|Counter { step, .. }| {
+            let half = self.kernel.ty(step).bits() / 2;
+            self.kernel.constant(step).is_none_or(|step| step >> half != 0)
+        });
+        let mut hint = if leaps { Hint::Rolled } else { Hint::None };
 
         let count = repeat.counter.map(|counter| {
             let count = self.f.slot_with(self.value(counter.start));
