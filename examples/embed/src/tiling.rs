@@ -49,13 +49,15 @@ impl Tiling {
         match self {
             Self::Vectors => layer.broadcast::<16>(x, y),
             Self::WideVectors => layer.broadcast::<32>(x, y),
+            // Larger tiles load less for each product, once there are enough to fill the GPU.
             Self::SharedMemory => match tokens * layer.bias.len() {
-                0..=0x1_0000 => layer.tiled::<32, 16, 128, 4, 1>(256, x, y),
+                0..=0x4000 => layer.tiled::<16, 16, 128, 2, 2>(256, x, y),
+                0x4001..=0x1_0000 => layer.tiled::<32, 16, 128, 2, 2>(256, x, y),
                 0x1_0001..=0x4_0000 => layer.tiled::<32, 32, 64, 4, 4>(128, x, y),
                 outputs if outputs <= 0x10_0000 || !tokens.is_multiple_of(64) => {
                     layer.tiled::<32, 96, 32, 4, 6>(128, x, y)
                 }
-                _ => layer.tiled::<64, 96, 16, 8, 6>(128, x, y),
+                _ => layer.tiled::<64, 96, 32, 8, 6>(128, x, y),
             },
         }
     }
