@@ -42,7 +42,7 @@ async fn each_thread_of_a_large_launch_runs_once() {
     stream.launch(shift(300, &input, &mut y).over(n));
     let expected = |i: usize| match i {
         _ if !(300..n).contains(&i) => 1,
-        _ => (1 + (x[i - 300] ^ (x[i] >> 1))) * if i % 7 == 3 { 3 } else { 1 },
+        _ => (1 + (x[i - 300] ^ (x[i] >> 1))) * if i.is_multiple_of(7) { 3 } else { 1 },
     };
     let found = stream.read(&y).await.unwrap();
     assert_eq!((0..n + 9).find(|&i| found[i] != expected(i)), None);
