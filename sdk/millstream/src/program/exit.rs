@@ -6,8 +6,8 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-/// No kernel within the limits takes nearly this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than a kernel within the limits takes to compile.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How many compilers run, and whether the process is exiting.
 static STATE: Mutex<(usize, bool)> = Mutex::new((0, false));
@@ -48,6 +48,18 @@ pub(crate) fn watch_main_thread() {
     }
     let _ = WATCH.try_with(|_| ());
 }
+
+/// Watches the main thread before `main` starts, since a program may open its devices on others.
+// SAFETY: the section holds functions for the loader to call, and this one only sets a thread-local.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = {
+    extern "C" fn watch() {
+        watch_main_thread();
+    }
+    watch
+};
 
 #[cfg(target_os = "linux")]
 fn is_main_thread() -> bool {
