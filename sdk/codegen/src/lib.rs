@@ -15,6 +15,7 @@ mod text;
 
 pub use inkwell;
 use inkwell::targets::FileType;
+pub use llvm::initialize;
 use millstream_ir::{CompileError, Kernel, Variant};
 pub use target::{Target, llvm_version};
 

@@ -14,7 +14,10 @@ use millstream_ir::CompileError;
 use crate::Target;
 
 /// Registers the back ends with LLVM.
-pub(crate) fn initialize() {
+///
+/// They are named one by one because inkwell's `initialize_native` and `initialize_all` need C
+/// wrappers, which llvm-sys builds only where it finds the very LLVM that its bindings are for.
+pub fn initialize() {
     static DONE: Once = Once::new();
     DONE.call_once(|| {
         let config = InitializationConfig::default();

@@ -5,7 +5,6 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
 use millstream_codegen::inkwell::llvm_sys::{core, error, orc2};
-use millstream_codegen::inkwell::targets::{InitializationConfig, Target};
 use millstream_ir::abi;
 use orc2::lljit;
 
@@ -64,7 +63,7 @@ extern "C" fn report(_: *mut c_void, error: error::LLVMErrorRef) {
 
 impl Jit {
     pub(super) fn new() -> Result<Self, String> {
-        Target::initialize_native(&InitializationConfig::default())?;
+        millstream_codegen::initialize();
         let mut raw = null_mut();
         // SAFETY: a null builder asks for the defaults, and `raw` is valid once that has worked.
         unsafe {
