@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod auto_traits;
+mod batched;
 mod cache;
 mod control;
 mod failures;

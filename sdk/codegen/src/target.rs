@@ -176,6 +176,12 @@ impl Target {
     }
 }
 
+impl Features {
+    pub(crate) fn has_mask_registers(self) -> bool {
+        self.masked_bits == Some(8)
+    }
+}
+
 impl Gpu {
     pub(crate) fn has_dependent_launch(self) -> bool {
         self.sm >= 90

@@ -76,9 +76,54 @@ fn a_warp_fills_each_cpus_vector_registers() {
         (x86, "x86-64-v4", "vmulps", "%zmm", 2),
         ("aarch64-unknown-linux-gnu", "generic", "fmul", ".4s", 8),
     ] {
-        let text = assembly(&saxpy(), &OVER, &Target::cpu(triple, cpu).unwrap()).unwrap();
+        let text = assembly(&saxpy(), &GRID, &Target::cpu(triple, cpu).unwrap()).unwrap();
         let found = text.lines().filter(|line| line.contains(multiply) && line.contains(register));
         assert_eq!(found.count(), count, "{cpu}:\n{text}");
+    }
+}
+
+/// The AVX2 code of a kernel that takes an input, an output and a number, and has its thread's id.
+fn avx2(ty: Scalar, body: impl FnOnce(&mut Builder, [Memory; 2], [Value; 2])) -> String {
+    let mut b = Builder::new("shape");
+    let slices = [false, true].map(|mutable| b.slice_param(ty, 1, mutable));
+    let values = [b.scalar_param(Scalar::U64), b.id(Id::Global, Axis::X)];
+    body(&mut b, slices, values);
+    let target = Target::cpu("x86_64-unknown-linux-gnu", "x86-64-v3").unwrap();
+    assembly(&b.finish(), &OVER, &target).unwrap()
+}
+
+#[test]
+fn rows_that_threads_walk_are_transposed_in_registers() {
+    let text = avx2(Scalar::F32, |b, [x, y], [width, i]| {
+        let (row, zero, one) = (b.mul(i, width), b.u64(0), b.u64(1));
+        let column = b.begin_for(zero, width, one);
+        let index = b.add(row, column);
+        let value = load(b, x, index);
+        store(b, y, index, value);
+        b.end_loop();
+    });
+    assert!(text.contains("unpckh") && !text.contains("vinsertps"), "{text}");
+}
+
+#[test]
+fn a_divergent_store_is_a_vector_and_its_mask_is_not_built_bit_by_bit() {
+    for (ty, sides, wanted, unwanted) in [
+        (Scalar::F32, 1, "vmaskmovps", "vpinsrb"),
+        (Scalar::U8, 1, "vpblendvb", "vpinsrb"),
+        (Scalar::U8, 2, "vmovdqu", "vpinsrb"),
+    ] {
+        let text = avx2(ty, |b, [x, y], [_, i]| {
+            let (value, zero) = (load(b, x, i), b.constant(ty, 0));
+            let is_positive = b.lt(zero, value);
+            b.begin_if(is_positive);
+            store(b, y, i, value);
+            if sides == 2 {
+                b.begin_else();
+                store(b, y, i, zero);
+            }
+            b.end_if();
+        });
+        assert!(text.contains(wanted) && !text.contains(unwanted), "{ty}, {sides}:\n{text}");
     }
 }
 

@@ -1,37 +1,96 @@
-//! Atomic operations, a lane at a time.
+//! Atomic operations: once for a warp whose lanes all name one scalar, and else a lane at a time.
 
-use millstream_ir::{Atomic, Binary, Memory, Op, Reduce, Value};
+use millstream_ir::{Access, Atomic, Binary, Memory, Op, Reduce, Value};
 
 use super::{Emitter, LANES};
-use crate::text::{Ty, Val};
+use crate::text::{Hint, Place, Ty, Val};
 
 impl Emitter<'_> {
     pub(super) fn atomic(&mut self, result: Value, op: Op) -> Val {
-        let (at, ty) = (op.access().expect("an atomic has an access"), self.kernel.ty(result));
-        let operands: Vec<Value> = op.operands().collect();
-        let update = |this: &mut Self, lane, args: &[Val]| this.update(op, at.memory, lane, args);
-        if self.used[result.index()] {
-            return self.by_lanes(self.mask, &operands, ty, update);
-        }
-        let reduce = match op {
-            Op::Atomic(Atomic::Add, ..) if ty.is_int() => Some(Reduce::Sum),
-            Op::Atomic(Atomic::Min, ..) => Some(Reduce::Min),
-            Op::Atomic(Atomic::Max, ..) => Some(Reduce::Max),
-            _ => None,
+        let at = op.access().expect("an atomic has an access");
+        let Some(tally) = self.tallies.get(&at.memory).copied() else {
+            return self.update_lanes(result, op, None);
         };
-        if let Some(reduce) = reduce.filter(|_| self.whole_ty(at.index).lanes() == 1) {
-            let args = [self.whole(at.index), self.reduce(reduce, operands[1])];
-            update(self, Val::u32(0), &args);
-        } else {
-            self.each_lane(self.mask, &operands, |this, lane, args| _ = update(this, lane, args));
-        }
-        Val::undefined(Ty::Number(ty, LANES))
+        self.guarded(
+            tally.is_on,
+            |this| this.update_lanes(result, op, Some(tally.table)),
+            |this| this.update_lanes(result, op, None),
+        )
     }
 
-    /// One lane's atomic operation. A block has one host thread, so shared memory needs no lock.
-    fn update(&mut self, op: Op, memory: Memory, lane: Val, args: &[Val]) -> Val {
-        let place = self.place(memory, args[0], lane);
-        if matches!(memory, Memory::Param(_)) {
+    /// Updates the operation's memory, or the `table` that stands for it.
+    fn update_lanes(&mut self, result: Value, op: Op, table: Option<Val>) -> Val {
+        let (at, ty) = (op.access().expect("an atomic has an access"), self.kernel.ty(result));
+        // A block has one host thread, so shared memory needs no lock either.
+        let is_contended = matches!(at.memory, Memory::Param(_)) && table.is_none();
+        let update = |this: &mut Self, lane, args: &[Val]| {
+            let place = match table {
+                Some(table) => this.f.element(table, ty, args[0]),
+                None => this.place(at.memory, args[0], lane),
+            };
+            this.update(op, place, is_contended, args)
+        };
+        let (is_used, none) = (self.used[result.index()], Val::undefined(Ty::Number(ty, LANES)));
+        let together = |this: &mut Self, reduce, value| {
+            let args = [this.whole(at.index), this.reduce(reduce, value)];
+            update(this, Val::u32(0), &args)
+        };
+        match op {
+            Op::Atomic(kind, _, value) if self.whole_ty(at.index).lanes() == 1 => match kind {
+                Atomic::Add if ty.is_int() => {
+                    let (first, through) = (together(self, Reduce::Sum, value), self.scan(value));
+                    let own = self.whole(value);
+                    let before = self.f.sub(through, own);
+                    return self.f.add(first, before);
+                }
+                Atomic::Add if is_contended => return self.add_in_turn(at, value),
+                Atomic::Min | Atomic::Max if !is_used => {
+                    together(
+                        self,
+                        if kind == Atomic::Min { Reduce::Min } else { Reduce::Max },
+                        value,
+                    );
+                    return none;
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        let operands: Vec<Value> = op.operands().collect();
+        if is_used {
+            return self.by_lanes(self.mask, &operands, ty, update);
+        }
+        self.each_lane(self.mask, &operands, |this, lane, args| _ = update(this, lane, args));
+        none
+    }
+
+    /// Adds each lane's float to one scalar, rounding after each, and publishes the last sum.
+    fn add_in_turn(&mut self, at: Access, value: Value) -> Val {
+        let (ty, index) = (self.kernel.ty(value), self.whole(at.index));
+        let place = self.place(at.memory, index, Val::u32(0));
+        let seen = self.f.load(ty.into(), place);
+        let seen = self.f.freeze(seen);
+        let (guess, done) = (self.f.slot_with(seen), self.f.block());
+        let retry = self.f.loop_head();
+        let expected = self.f.get(guess);
+        let sum = self.f.slot_with(expected);
+        let olds = self.by_lanes(self.mask, &[value], ty, |this, _, args| {
+            let old = this.f.get(sum);
+            this.f.update(sum, Binary::Add, args[0]);
+            old
+        });
+        let wanted = self.f.get(sum);
+        let found = self.f.compare_exchange(place.pointer, expected, wanted, "");
+        self.f.set(guess, found);
+        let same = self.f.same_bits(found, expected);
+        self.f.branch(same, done, retry, Hint::Rolled);
+        self.f.enter(done);
+        olds
+    }
+
+    /// One atomic operation on scalars, whose first is the index.
+    fn update(&mut self, op: Op, place: Place, is_contended: bool, args: &[Val]) -> Val {
+        if is_contended {
             return match op {
                 Op::Atomic(op, ..) => self.f.atomic(op, place.pointer, args[1], ""),
                 _ => self.f.compare_exchange(place.pointer, args[1], args[2], ""),

@@ -144,6 +144,7 @@ impl Emitter<'_> {
         self.assign(&slots, &repeat.first);
         let staying = self.f.slot(Scalar::U32);
         self.f.set(staying, self.mask);
+        self.open_windows(repeat);
         self.counted(repeat, |this| {
             if loses_lanes {
                 this.mask = this.f.get(staying);
@@ -175,6 +176,19 @@ impl Emitter<'_> {
         let (more, next) = self.f.count_on(count, end, step);
         self.f.set(slot, next);
         self.f.branch(more, head, done, Hint::None);
+        self.f.enter(done);
+    }
+
+    /// A rolled loop from 0 up to `end`, which is a multiple of `step` and not 0.
+    pub(super) fn count_up(&mut self, end: Val, step: u32, round: impl FnOnce(&mut Self, Val)) {
+        let (slot, done) = (self.f.slot_with(end.like(0)), self.f.block());
+        let head = self.f.loop_head();
+        let count = self.f.get(slot);
+        round(self, count);
+        let next = self.f.add(count, end.like(step.into()));
+        self.f.set(slot, next);
+        let more = self.f.ne(next, end);
+        self.f.branch(more, head, done, Hint::Rolled);
         self.f.enter(done);
     }
 

@@ -1,9 +1,10 @@
 //! Loads. A warp may read a whole run that lies inside the slice, active or not, and drop the rest.
 
-use millstream_ir::{Access, Memory, Scalar};
+use millstream_ir::{Access, Memory, Scalar, Value};
 
 use super::memory::WIDEST_STRIDE;
 use super::runs::{Ends, Runs};
+use super::sweeps::Sweeper;
 use super::values::Form;
 use super::{ALL_LANES, Emitter, LANES};
 use crate::text::{Ty, Val};
@@ -13,9 +14,11 @@ use crate::text::{Ty, Val};
 const MOST_WRITTEN_OUT: u32 = 6;
 
 impl Emitter<'_> {
-    pub(super) fn load(&mut self, at: Access) -> Val {
+    pub(super) fn load(&mut self, value: Value, at: Access) -> Val {
         let (memory, private) = (at.memory, self.is_private(at.memory));
+        let window = self.take_window(Sweeper::Load(value), at);
         let loaded = match self.form(at.index) {
+            _ if let Some(window) = window => self.load_through(window, at),
             Form::Whole(index) if index.lanes() == 1 => {
                 self.read(memory, index, Val::u32(0), if private { LANES } else { 1 })
             }
@@ -111,7 +114,7 @@ impl Emitter<'_> {
         self.load_each(at.memory, |this, lane| this.f.lane(indices, Val::u32(lane)))
     }
 
-    fn load_lanes(&mut self, at: Access) -> Val {
+    pub(super) fn load_lanes(&mut self, at: Access) -> Val {
         let ty = self.kernel.memory_ty(at.memory);
         self.by_lanes(self.mask, &[at.index], ty, |this, lane, args| {
             this.read(at.memory, args[0], lane, 1)

@@ -2,9 +2,10 @@
 //!
 //! A value takes one of the [`Form`]s. Integers that follow from the thread's id stay symbolic (see
 //! [`runs`]), so a check costs one scalar comparison for the warp, and an access is a plain vector
-//! load or store. Whatever that misses goes a lane at a time (see [`lanes`]). Divergent branches
-//! become masks (see [`control`]), and barriers cut a block into loops over its warps (see
-//! [`phases`]). No code runs under an empty mask, and a failed check returns at once.
+//! load or store. A loop in which each lane walks its own row goes through [`windows`]. Whatever
+//! those miss goes a lane at a time (see [`lanes`]). Divergent branches become masks (see
+//! [`control`]), and barriers cut a block into loops over its warps (see [`phases`]). No code runs
+//! under an empty mask, and a failed check returns at once.
 
 mod atomics;
 mod checks;
@@ -13,14 +14,18 @@ mod flags;
 mod lanes;
 mod loads;
 mod memory;
+mod owners;
 mod phases;
 mod runs;
 mod stores;
+mod sweeps;
+mod tallies;
 mod values;
 mod vector;
 mod warp;
+mod windows;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use millstream_ir::{
     Axis, Binary, Builder, CompileError, Divergence, Id, Interval, Kernel, Label, Memory, Op,
@@ -28,8 +33,12 @@ use millstream_ir::{
 };
 
 use self::control::Exit;
+use self::owners::Pitch;
 use self::phases::{OuterExit, Phase};
+use self::sweeps::Sweeper;
+use self::tallies::Tally;
 use self::values::{Form, Known};
+use self::windows::Window;
 use crate::target::Features;
 use crate::text::{Block, Function, Hint, Slot, Ty, Val, list};
 
@@ -62,7 +71,7 @@ pub(crate) fn module(
     };
     let tailoring = Tailoring { unroll_budget: UNROLL_BUDGET, lockstep: true, expand: &expand };
     let specialized = specialize(kernel, variant, tailoring);
-    let kernel = &specialized.kernel;
+    let (owners, kernel) = (owners::of(kernel, variant), &specialized.kernel);
 
     let mut f = Function::new();
     let [words, blocks, fault] = [(); 3].map(|()| f.register(Ty::Pointer(0)));
@@ -90,6 +99,10 @@ pub(crate) fn module(
         mask: ALL_LANES,
         waiting: None,
         written_out: 0,
+        windows: HashMap::new(),
+        tiles: 0,
+        owners,
+        tallies: BTreeMap::new(),
         resume: Vec::new(),
         exits: HashMap::new(),
         outer_exits: HashMap::new(),
@@ -168,6 +181,11 @@ struct Emitter<'a> {
     mask: Val,
     /// The loads so far that asked to be written out lane by lane.
     written_out: u32,
+    /// The windows that no access has taken yet, and how many have been given a tile.
+    windows: HashMap<Sweeper, Window>,
+    tiles: u32,
+    owners: HashMap<Memory, Pitch>,
+    tallies: BTreeMap<Memory, Tally>,
     waiting: Option<stores::Waiting>,
     /// Where to go when the mask empties: the innermost point at which other lanes wait.
     resume: Vec<Block>,
@@ -181,10 +199,11 @@ struct Emitter<'a> {
 impl Emitter<'_> {
     /// Runs the blocks from `first` up to `end`.
     fn blocks(&mut self, first: Val, end: Val) {
-        let done = self.f.block();
+        let (done, idle) = (self.f.block(), self.f.block());
+        let (any, count) = (self.f.lt(first, end), self.f.sub(end, first));
+        self.f.require(any, idle, Hint::None);
+        self.open_tallies(count);
         let f = &mut self.f;
-        let any = f.lt(first, end);
-        f.require(any, done, Hint::None);
         let axes = (0..3).rfind(|&axis| self.variant.most_blocks(axis) > 1).map_or(1, |n| n + 1);
         let mut rest = first;
         let mut ids: Vec<Slot> = Vec::new();
@@ -227,6 +246,8 @@ impl Emitter<'_> {
         let more = f.lt(next, end);
         f.branch(more, head, done, Hint::Rolled);
         f.enter(done);
+        self.close_tallies();
+        self.f.enter(idle);
     }
 
     /// Computes an operation in the form that suits it.
@@ -239,7 +260,7 @@ impl Emitter<'_> {
             Op::Id(Id::GridDim, axis) => self.grid_dim[axis as usize],
             Op::Id(_, axis) => self.words[abi::SIZE + axis as usize],
             Op::ThreadIndex => return Form::Runs(self.thread_runs()),
-            Op::Load(at) => self.load(at),
+            Op::Load(at) => self.load(value, at),
             Op::Atomic(..) | Op::CompareExchange(..) => self.atomic(value, op),
             _ if op.is_warp() => self.warp_op(op),
             _ => return self.pure(value, op),

@@ -1,15 +1,16 @@
-//! Stores. A warp writes only what its active lanes name.
+//! Stores. A warp changes only what its active lanes name.
 //!
 //! A store with a small stride waits for the other fields of its element, so that they can all go
 //! out as one vector.
 
-use millstream_ir::{Access, Op, Stmt, Value};
+use millstream_ir::{Access, Memory, Op, Space, Stmt, Value};
 
 use super::memory::WIDEST_STRIDE;
 use super::runs::Runs;
+use super::sweeps::Sweeper;
 use super::values::Form;
 use super::{ALL_LANES, Emitter, LANES};
-use crate::text::{Hint, Val};
+use crate::text::{Block, Hint, Place, Val};
 
 /// The stores that have been made to some of an element's fields.
 #[derive(Debug)]
@@ -22,6 +23,9 @@ pub(super) struct Waiting {
 impl Emitter<'_> {
     pub(super) fn store(&mut self, at: Access, value: Value) {
         let memory = at.memory;
+        if let Some(window) = self.take_window(Sweeper::Store(memory), at) {
+            return self.store_through(window, at, value);
+        }
         match self.form(at.index) {
             Form::Whole(index) if index.lanes() == 1 && self.is_private(memory) => {
                 let (old, new) = (self.read(memory, index, Val::u32(0), LANES), self.whole(value));
@@ -100,8 +104,18 @@ impl Emitter<'_> {
         parts.iter().for_each(|&(place, part)| self.f.store(place, part));
         self.f.goto(done);
         self.f.enter(partial);
-        if count == 1 && self.features.masked_bits.is_some_and(|bits| all.scalar().bits() >= bits) {
-            let mask = self.f.unpack_mask(self.mask);
+        let can_mask =
+            count == 1 && self.features.masked_bits.is_some_and(|bits| all.scalar().bits() >= bits);
+        let is_shared = self.kernel.space(memory) == Some(&Space::Shared);
+        // A shared array is soon read again, which AVX2's masked store would hold up.
+        if !can_mask || (is_shared && !self.features.has_mask_registers()) {
+            self.write_back(memory, runs, &parts, [done, scattered]);
+        } else {
+            // LLVM would make a mask for AVX2's store from the bits one at a time.
+            let mask = match self.features.has_mask_registers() {
+                true => self.f.unpack_mask(self.mask),
+                false => self.f.unpack_mask_by_words(self.mask),
+            };
             for (run, (place, part)) in (0..).zip(parts) {
                 let mask = self.f.shuffle(mask, mask, places(run));
                 let name = format!("llvm.masked.store.{}.p0", part.ty.suffix());
@@ -114,7 +128,38 @@ impl Emitter<'_> {
         self.f.enter(done);
     }
 
-    fn store_lanes(&mut self, at: Access, value: Value) {
+    /// Stores each run's part over what is there, keeping the scalars of inactive lanes, if no other
+    /// host thread can be writing those. Goes to `done`, or else to `otherwise`.
+    fn write_back(
+        &mut self,
+        memory: Memory,
+        runs: &Runs,
+        parts: &[(Place, Val)],
+        [done, otherwise]: [Block; 2],
+    ) {
+        // An active lane vouches for its run, and only one run is sure to have one.
+        let is_vouched_for = runs.bases.len() == 1 || matches!(memory, Memory::Array(_));
+        let mut allowed = if is_vouched_for { self.has_to_itself(memory) } else { Val::FALSE };
+        if allowed == Val::FALSE {
+            return self.f.goto(otherwise);
+        }
+        let (length, len) = (parts[0].1.lanes(), self.scalars_in(memory));
+        for &base in &runs.bases {
+            let inside = self.stays_below(base, Val::u64((length - 1).into()), len);
+            allowed = self.f.and(allowed, inside);
+        }
+        self.f.require(allowed, otherwise, Hint::Likely);
+        let (mask, fields) = (self.lanes_of(self.mask, parts[0].1.scalar()), length / runs.width());
+        for (run, &(place, part)) in (0..).zip(parts) {
+            let lanes = (run * length..(run + 1) * length).map(|scalar| scalar / fields);
+            let (mask, old) = (self.f.shuffle(mask, mask, lanes), self.f.load(part.ty, place));
+            let blended = self.f.select(mask, part, old);
+            self.f.store(place, blended);
+        }
+        self.f.goto(done);
+    }
+
+    pub(super) fn store_lanes(&mut self, at: Access, value: Value) {
         self.each_lane(self.mask, &[at.index, value], |this, lane, args| {
             let place = this.place(at.memory, args[0], lane);
             this.f.store(place, args[1]);

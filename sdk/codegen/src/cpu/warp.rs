@@ -2,7 +2,7 @@
 
 use millstream_ir::{Op, Reduce, Scalar, Value};
 
-use super::{Emitter, LANES};
+use super::{ALL_LANES, Emitter, LANES};
 use crate::text::{Place, Val};
 
 impl Emitter<'_> {
@@ -21,8 +21,18 @@ impl Emitter<'_> {
 
     /// `new` in the active lanes, and `old` in the others.
     pub(super) fn blend(&mut self, new: Val, old: Val) -> Val {
-        let active = self.f.unpack_mask(self.mask);
+        let active = self.lanes_of(self.mask, new.scalar());
         self.f.select(active, new, old)
+    }
+
+    /// A mask as a vector of `Bool`, for choosing between scalars of type `ty`.
+    pub(super) fn lanes_of(&mut self, mask: Val, ty: Scalar) -> Val {
+        // Without mask registers, LLVM may widen the bits to bytes one at a time.
+        if ty.bits() >= 32 || self.features.has_mask_registers() || mask == ALL_LANES {
+            self.f.unpack_mask(mask)
+        } else {
+            self.f.unpack_mask_by_bytes(mask)
+        }
     }
 
     /// A value in the active lanes, and the identity of `op` in the others.
@@ -41,7 +51,7 @@ impl Emitter<'_> {
         totals
     }
 
-    fn scan(&mut self, value: Value) -> Val {
+    pub(super) fn scan(&mut self, value: Value) -> Val {
         let mut prefix = self.padded(Reduce::Sum, value);
         for distance in [1, 2, 4, 8, 16] {
             // The total of a run's lower half is the prefix at the last lane of that half.

@@ -47,6 +47,23 @@ impl Function {
         self.shuffle(low, high, 0..2 * low.lanes())
     }
 
+    /// The columns of a square of eight vectors. Each shuffle is one instruction of AVX.
+    pub(crate) fn transposed(&mut self, rows: [Val; 8]) -> [Val; 8] {
+        // For each stage: how far apart the vectors of a pair are, and the two that it makes of them.
+        const STAGES: [(usize, [[u32; 8]; 2]); 3] = [
+            (1, [[0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]]),
+            (2, [[0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]]),
+            (4, [[0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]]),
+        ];
+        let mixed = STAGES.iter().fold(rows, |lines, (apart, picks)| {
+            std::array::from_fn(|n| {
+                let picks = picks[usize::from(n & apart != 0)];
+                self.shuffle(lines[n & !apart], lines[n | apart], picks.into_iter())
+            })
+        });
+        [0, 2, 1, 3, 4, 6, 5, 7].map(|n| mixed[n])
+    }
+
     /// One lane of a vector. A scalar is the same in every lane.
     pub(crate) fn lane(&mut self, vector: Val, lane: Val) -> Val {
         if vector.lanes() == 1 {
@@ -70,5 +87,23 @@ impl Function {
             return Val { ty, ..Val::TRUE };
         }
         self.instruction(ty, format_args!("bitcast {mask} to {ty}"))
+    }
+
+    /// The same, spelt as a shift of each lane's bit to the sign of a word.
+    pub(crate) fn unpack_mask_by_words(&mut self, mask: Val) -> Val {
+        let shifts = self.constants(Scalar::U32, (0..32).rev());
+        let shifted = self.shl(mask, shifts);
+        let signed = self.cast(shifted, Scalar::I32);
+        self.lt(signed, signed.like(0))
+    }
+
+    /// The same, spelt as a test of one bit in each of 32 bytes.
+    pub(crate) fn unpack_mask_by_bytes(&mut self, mask: Val) -> Val {
+        let ty = Ty::Number(Scalar::U8, 4);
+        let bytes = self.instruction(ty, format_args!("bitcast {mask} to {ty}"));
+        let bytes = self.shuffle(bytes, bytes, (0..32).map(|lane| lane / 8));
+        let bits = self.constants(Scalar::U8, (0..32).map(|lane| 1 << (lane % 8)));
+        let kept = self.and(bytes, bits);
+        self.eq(kept, bits)
     }
 }

@@ -62,7 +62,9 @@ impl Replay<'_> {
         round(self);
         let b = &mut self.builder;
         let (further, most) = (b.add(gone, step), b.int(ty.unsigned(), -1));
-        let wrapped = b.lt(further, gone);
+        // A distance that is below the span has room for one more.
+        let wrapped =
+            if b.as_constant(step) == Some(1) { b.bool(false) } else { b.lt(further, gone) };
         let further = b.select(wrapped, most, further);
         b.set(distance, further);
         b.end_loop();

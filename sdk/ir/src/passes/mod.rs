@@ -3,6 +3,7 @@
 mod group;
 mod hoist;
 mod lockstep;
+mod merge;
 mod replay;
 mod specialize;
 mod unroll;

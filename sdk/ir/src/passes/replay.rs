@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::hoist::steers_checks;
 use super::lockstep::Lockstep;
+use super::merge::Tails;
 use super::unroll::Unroll;
 use super::usage::Usage;
 use crate::{
@@ -39,6 +40,7 @@ pub(super) struct Replay<'a> {
     pub(super) rewrite: Rewrite<'a>,
     pub(super) unroll: Option<Unroll>,
     pub(super) lockstep: Option<Lockstep>,
+    pub(super) tails: Option<Tails<'a>>,
     pub(super) keep: Keep,
     pub(super) hoist: bool,
     /// What stands for the block's place along x.
@@ -58,6 +60,7 @@ impl<'a> Replay<'a> {
             rewrite: &|_, _, _| None,
             unroll: None,
             lockstep: None,
+            tails: None,
             keep: Keep::All,
             hoist: false,
             block_x: None,
@@ -106,7 +109,7 @@ impl<'a> Replay<'a> {
         })
     }
 
-    fn memory(&mut self, old: Memory) -> Memory {
+    pub(super) fn memory(&mut self, old: Memory) -> Memory {
         let Memory::Array(index) = old else { return old };
         let array = &self.old.arrays[index as usize];
         let make = || self.builder.array(array.ty, array.len, array.space.clone());
@@ -153,6 +156,11 @@ impl<'a> Replay<'a> {
             Stmt::Let(..) | Stmt::Check { .. } => {}
             Stmt::Barrier(site) => self.builder.barrier(*site),
             Stmt::If { condition, then, otherwise } => {
+                if let Some(tails) = self.tails
+                    && let Some(pairs) = tails.common(then, otherwise)
+                {
+                    return self.merge_stores(tails, stmt, &pairs);
+                }
                 let condition = self.value(*condition);
                 self.builder.begin_if(condition);
                 self.region(then);

@@ -2,6 +2,7 @@
 
 use super::group::{blocks_per_group, in_groups};
 use super::lockstep::Lockstep;
+use super::merge::Tails;
 use super::replay::{Keep, Replay};
 use super::unroll::Unroll;
 use crate::{Axis, Builder, Geometry, Id, Interval, Kernel, Op, Scalar, Value, Variant};
@@ -64,11 +65,17 @@ pub fn specialize(kernel: &Kernel, variant: &Variant, tailoring: Tailoring<'_>) 
         1 => Round::Tidy,
         _ => Round::Group,
     };
-    for round in [Round::Promote, Round::Tidy, Round::Hoist, Round::Tidy, reshape, Round::Tidy] {
+    let merge = if lockstep { Round::Merge } else { Round::Tidy };
+    for round in [Round::Promote, merge, Round::Hoist, Round::Tidy, reshape, Round::Tidy] {
         let old = &built.0;
+        let defs;
         let mut replay = Replay::new(old, builder_like(old));
         match round {
             Round::Promote => replay.promote_arrays(),
+            Round::Merge => {
+                defs = old.definitions();
+                replay.tails = Some(Tails { kernel: old, defs: &defs });
+            }
             Round::Hoist => replay.hoist = true,
             Round::Lockstep => replay.lockstep = Some(Lockstep::new(old)),
             Round::Tidy | Round::Group => {}
@@ -84,6 +91,7 @@ pub fn specialize(kernel: &Kernel, variant: &Variant, tailoring: Tailoring<'_>) 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Round {
     Promote,
+    Merge,
     Hoist,
     /// Folding only ever makes more values uniform, so no later round undoes this one.
     Lockstep,

@@ -2,6 +2,7 @@
 
 use millstream_ir::{Atomic, Memory, Scalar, Space, eval};
 
+use super::rows::ROW;
 use super::{Argument, Generator, Spread};
 
 /// A slice or array.
@@ -75,6 +76,9 @@ impl Generator<'_> {
             let layout = self.layout();
             self.slice(ty, room_for(threads), Reach::Launch, Rule::Owned(layout));
         }
+        let ty = self.any_type();
+        self.slice(ty, threads * ROW, Reach::Launch, Rule::Private);
+        self.rows = self.areas.pop();
         let (ty, len) = (self.atomic_type(), self.rng.pick(&[1, 7, 64, 300]));
         let op = self.commutative(ty);
         self.slice(ty, len, Reach::Launch, Rule::Tally(op));
@@ -112,7 +116,7 @@ impl Generator<'_> {
     }
 
     fn slice(&mut self, ty: Scalar, len: u64, reach: Reach, rule: Rule) {
-        let width = self.rng.pick(&[1, 1, 1, 1, 2, 3, 4]);
+        let width = if rule == Rule::Private { 1 } else { self.rng.pick(&[1, 1, 1, 1, 2, 3, 4]) };
         let stretches = if reach == Reach::Block { self.shape.size.iter().product() } else { 1 };
         let first = |_| match rule {
             // Sums of small whole numbers are exact in any order.

@@ -23,7 +23,7 @@ impl Generator<'_> {
     fn statement(&mut self) {
         let nests = self.rng.below(DEEPEST.into()) >= self.scope.depth.into();
         let loops = nests && self.scope.loops < MOST_LOOPS;
-        match self.rng.below(26) {
+        match self.rng.below(29) {
             0..4 if nests && !self.scope.is_divergent => self.phase(),
             4 if !self.scope.is_divergent => self.barrier(),
             5..9 if nests => self.branch(),
@@ -35,6 +35,8 @@ impl Generator<'_> {
             13..16 if self.scope.depth > 0 || self.rng.one_in(3) => self.jump(),
             16 => self.hazard(),
             17 | 18 if self.faults != Faults::None => self.hazard(),
+            19 | 20 if loops && self.scope.loops < 2 => self.walk_rows(),
+            21 => self.write_either_way(),
             _ => match self.rng.below(8) {
                 0..3 => self.write(),
                 3 => {
@@ -90,7 +92,7 @@ impl Generator<'_> {
         spread
     }
 
-    fn labelled(&mut self, make: impl FnOnce(&mut Self)) {
+    pub(super) fn labelled(&mut self, make: impl FnOnce(&mut Self)) {
         let spread = if self.scope.is_divergent { Spread::Any } else { Spread::Uniform };
         self.scope.labels.push((self.b.begin_block(), spread));
         make(self);

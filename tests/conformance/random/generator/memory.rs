@@ -3,7 +3,7 @@
 use millstream_ir::{Access, Atomic, Axis, Id, Memory, Op, Scalar, Value};
 
 use super::areas::{Area, Layout, Order, Reach, Rule};
-use super::{Argument, Generator, Spread};
+use super::{Argument, Generator, Rng, Spread};
 
 impl Generator<'_> {
     /// One of the thread's own elements.
@@ -179,6 +179,37 @@ impl Generator<'_> {
             Rule::Tally(op) => _ = g.b.atomic(op, at, value),
             Rule::Owned(_) if atomic => g.exchange(at, value),
             _ => g.b.store(at.memory, at.index, value, at.site),
+        });
+    }
+
+    /// A branch whose sides each end by working out the same element, and storing to it.
+    pub(super) fn write_either_way(&mut self) {
+        let owned = self.areas.iter().filter_map(|area| match area.rule {
+            Rule::Owned(layout) => Some((*area, layout)),
+            _ => None,
+        });
+        let (area, layout) = self.rng.any(owned).expect("each type has an output");
+        let (place, branches) = (self.rng.next(), 1 + self.rng.below(2));
+        let write = |g: &mut Self| {
+            let seed = if g.rng.one_in(8) { g.rng.next() } else { place };
+            let outer = std::mem::replace(&mut g.rng, Rng(seed));
+            let element = g.own_element(area, layout);
+            g.rng = outer;
+            for at in g.fields(area, element) {
+                let value = g.value(area.ty, Spread::Any, 1);
+                g.b.store(at.memory, at.index, value, at.site);
+            }
+        };
+        self.nested(|g| {
+            g.scope.is_divergent = true;
+            for _ in 0..branches {
+                let condition = g.value(Scalar::Bool, Spread::Any, 1);
+                g.b.begin_if(condition);
+                write(g);
+                g.b.begin_else();
+            }
+            write(g);
+            (0..branches).for_each(|_| g.b.end_if());
         });
     }
 

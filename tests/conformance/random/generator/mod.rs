@@ -9,6 +9,7 @@ mod control;
 mod faults;
 mod indices;
 mod memory;
+mod rows;
 mod values;
 
 use std::collections::{HashMap, HashSet};
@@ -64,6 +65,7 @@ impl Recipe {
             arguments: Vec::new(),
             argument_of: HashMap::new(),
             areas: Vec::new(),
+            rows: None,
             variables: Vec::new(),
             scope: Scope::default(),
             lines: 0,
@@ -122,6 +124,8 @@ struct Generator<'a> {
     arguments: Vec<Argument>,
     argument_of: HashMap<(Scalar, u64, bool), u32>,
     areas: Vec<Area>,
+    /// A slice with a row for each thread.
+    rows: Option<Area>,
     variables: Vec<Variable>,
     scope: Scope,
     lines: u32,
