@@ -7,8 +7,8 @@ FEATURES = --features millstream/metrics,millstream/tracing
 # The GPU that test-gpu uses.
 GPU ?= cuda:0
 
-# The peers that bench has to build. cuda-async needs the CUDA toolkit and libclang.
-PEERS ?= $(if $(shell command -v nvcc),cuda-async)
+# The peers that bench has to build. Both need the CUDA toolkit, and cuda-async also libclang.
+PEERS ?= $(if $(shell command -v nvcc),cuda-async cubecl)
 
 .PHONY: help setup demo test test-gpu bench book
 
@@ -34,7 +34,7 @@ test-gpu: setup
 	MILLSTREAM_DEVICE=$(GPU) cargo test --workspace $(FEATURES) --test conformance
 
 bench: setup
-	@scripts/setup peers
+	@scripts/setup peers $(if $(filter cuda-async,$(PEERS)),libclang)
 	cargo build --release -p millstream-benches --features '$(PEERS)'
 	OPENCL_DYLIB_PATH='$(CURDIR)/target/tools/ispc/lib/libOpenCL.so.1,libOpenCL.so.1' \
 		cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)

@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 
 #[cfg(feature = "cuda-async")]
 use super::async_peer::AsyncPeer;
+#[cfg(feature = "cubecl")]
+use super::cubecl_peer::CubeclPeer;
 use super::raw::address;
-use super::{CUDA_ASYNC, Gpu, RAW, built, check_ours};
+use super::{CUBECL, CUDA_ASYNC, Gpu, RAW, built, check_ours};
 use crate::harness::{OURS, Suite, Target, Unit, cpu_time, percentile};
 use crate::kernels::{BUMP_THREADS, bump, dawdle};
 
@@ -20,9 +22,12 @@ pub(super) async fn tiny(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     let theirs = gpu.raw.counter(&raw_stream)?;
     #[cfg(feature = "cuda-async")]
     let peer = AsyncPeer::new(&theirs.call.kernel)?;
+    #[cfg(feature = "cubecl")]
+    let cubecl = CubeclPeer::new();
 
+    // These three run one kernel on one buffer.
     let peers = built(&[CUDA_ASYNC, RAW, BLOCKING]);
-    let mut race = suite.race(15, &peers);
+    let mut race = suite.race(15, &[&peers[..], &built(&[CUBECL])].concat());
     let mut times = [0.0; LAUNCHES];
     while let Some(who) = race.turn() {
         for time in &mut times {
@@ -31,6 +36,8 @@ pub(super) async fn tiny(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
                 OURS => stream.launch(bump(&mut counts).grid(1, BUMP_THREADS)).await?,
                 #[cfg(feature = "cuda-async")]
                 CUDA_ASYNC => peer.run(&theirs.call).await?,
+                #[cfg(feature = "cubecl")]
+                CUBECL => cubecl.run().await?,
                 BLOCKING => theirs.call.run_blocking(&raw_stream).await?,
                 _ => theirs.call.run(&raw_stream, 1)?,
             }
@@ -41,6 +48,8 @@ pub(super) async fn tiny(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     }
     check_ours(&stream, &counts, race.rounds() * LAUNCHES).await?;
     theirs.check("the peers", peers.len() * race.rounds() * LAUNCHES)?;
+    #[cfg(feature = "cubecl")]
+    super::check_counts(CUBECL, &cubecl.counts()?, race.rounds() * LAUNCHES)?;
     for quantity in ["p50", "p99"] {
         let row = race.row(format!("gpu/tiny/{quantity}"), quantity, Unit::Seconds);
         suite.add(row.against(CUDA_ASYNC, Target::AtMost(1.0)).against(RAW, Target::AtMost(1.1)));

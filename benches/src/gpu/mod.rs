@@ -3,6 +3,8 @@
 #[cfg(feature = "cuda-async")]
 mod async_peer;
 mod compile;
+#[cfg(feature = "cubecl")]
+mod cubecl_peer;
 mod graphs;
 mod kernels;
 mod latency;
@@ -19,10 +21,17 @@ use raw::Raw;
 
 const RAW: &str = "driver calls";
 const CUDA_ASYNC: &str = "cuda-async 0.5";
+const CUBECL: &str = "CubeCL 0.10";
+
+/// The peers that are behind a feature, each with its name and whether it is on.
+const OPTIONAL: [(&str, &str, bool); 2] = [
+    (CUDA_ASYNC, "cuda-async", cfg!(feature = "cuda-async")),
+    (CUBECL, "cubecl", cfg!(feature = "cubecl")),
+];
 
 /// Those of `peers` that this build has.
 fn built(peers: &[&'static str]) -> Vec<&'static str> {
-    let is_built = |&peer: &&str| peer != CUDA_ASYNC || cfg!(feature = "cuda-async");
+    let is_built = |&peer: &&str| OPTIONAL.iter().all(|&(name, _, is_on)| name != peer || is_on);
     peers.iter().copied().filter(is_built).collect()
 }
 
@@ -44,8 +53,8 @@ pub(crate) async fn run(suite: &mut Suite) {
     let (info, cores) =
         (gpu.device.info(), std::thread::available_parallelism().map_or(1, usize::from));
     suite.describe(format!("gpu: {}, {}, on a host with {cores} cores", info.name, info.driver));
-    if !cfg!(feature = "cuda-async") {
-        suite.skip(CUDA_ASYNC, "this build lacks the `cuda-async` feature");
+    for (peer, feature, _) in OPTIONAL.into_iter().filter(|&(.., is_on)| !is_on) {
+        suite.skip(peer, format!("this build lacks the `{feature}` feature"));
     }
     macro_rules! groups {
         ($($name:literal => $run:path,)*) => {$(
