@@ -19,5 +19,6 @@ mod overhead;
 mod random;
 mod refusals;
 mod streams;
+mod threads;
 mod transfers;
 mod utilization;

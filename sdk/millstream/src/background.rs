@@ -2,15 +2,18 @@
 
 use std::any::Any;
 use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use millstream_driver::COMPILER_STACK_BYTES;
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// Threads that start on demand and end when they have been idle for a while.
+/// Threads that start on demand and then stay, so that once there is one, no job can be turned away
+/// by a system that has run out of threads. A `Drop` has no way to report that.
 pub(crate) struct Threads {
     name: &'static str,
     most: fn() -> usize,
@@ -31,7 +34,12 @@ impl Threads {
         Self { name, most, runtime: OnceLock::new() }
     }
 
-    /// Starts `job` and forgets it.
+    /// Makes sure that there is a thread. A device does this as it opens.
+    pub(crate) fn start(&self) -> Result<()> {
+        self.spawn(|| ()).map(drop)
+    }
+
+    /// Starts `job` and forgets it. There must have been a job before.
     pub(crate) fn detach(&self, job: impl FnOnce() + Send + 'static) {
         self.runtime().spawn_blocking(job);
     }
@@ -43,8 +51,17 @@ impl Threads {
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         // Tokio would defer the wake-ups of a task that has spent its budget until that task yields,
         // which it doesn't while another executor inside it waits for this.
-        let handle = tokio::task::coop::unconstrained(self.runtime().spawn_blocking(job));
-        async { handle.await.unwrap_or_else(|panic| Err(Error::other(panic))) }
+        let handle = self.spawn(job).map(tokio::task::coop::unconstrained);
+        async { handle?.await.unwrap_or_else(|panic| Err(Error::other(panic))) }
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>> {
+        // Tokio panics if the system refuses it the first thread.
+        catch_unwind(AssertUnwindSafe(|| self.runtime().spawn_blocking(job)))
+            .map_err(|panic| Error::new(ErrorKind::Unavailable, panic_message(&*panic)))
     }
 
     fn runtime(&self) -> &Runtime {
@@ -52,7 +69,7 @@ impl Threads {
             Builder::new_current_thread()
                 .thread_name(self.name)
                 .thread_stack_size(COMPILER_STACK_BYTES)
-                .thread_keep_alive(Duration::from_secs(2))
+                .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
                 .max_blocking_threads((self.most)())
                 .build()
                 .expect("a runtime with no drivers takes nothing from the system")

@@ -14,9 +14,9 @@ use drivers::Name;
 pub use info::{DeviceInfo, DeviceKind, Stats};
 pub use options::DeviceOptions;
 
-use crate::background::{CHORES, wait};
+use crate::background::{CHORES, COMPILER, wait};
 use crate::memory::Pool;
-use crate::program::{DiskCache, Programs, watch_main_thread};
+use crate::program::{DiskCache, Programs};
 use crate::schedule::Scheduler;
 use crate::{DeviceStream, Element, Pinned, Result, StreamOptions};
 
@@ -80,7 +80,7 @@ impl Device {
     ///
     /// If the future is dropped, the device may still open in the background, and is then closed.
     pub async fn best_with(options: DeviceOptions) -> Result<Self> {
-        watch_main_thread();
+        COMPILER.start()?;
         let open = || drivers::best().map(|(driver, why)| (Self::new(driver, options), why));
         let (device, why) = CHORES.run(open).await?;
         tracing::info!("using {}, because {why}", device.info());
@@ -151,7 +151,7 @@ impl Device {
     }
 
     async fn named(name: Name, options: DeviceOptions) -> Result<Self> {
-        watch_main_thread();
+        COMPILER.start()?;
         CHORES.run(move || Ok(Self::new(name.open()?, options))).await
     }
 

@@ -32,45 +32,30 @@ pub(crate) fn delay_exit<T>(compile: impl FnOnce() -> T) -> T {
     compile()
 }
 
-/// If this is the main thread, has it wait for the compilers as it ends. That comes before any
-/// handler of `exit`, even those of statics that the first compilation is still making.
-pub(crate) fn watch_main_thread() {
-    struct Watch(bool);
-    impl Drop for Watch {
-        fn drop(&mut self) {
-            if self.0 {
-                wait_for_compilers();
-            }
-        }
-    }
-    thread_local! {
-        static WATCH: Watch = Watch(is_main_thread());
-    }
-    let _ = WATCH.try_with(|_| ());
-}
-
-/// Watches the main thread before `main` starts, since a program may open its devices on others.
+/// Has the main thread wait for the compilers as it ends. That comes before any handler of `exit`,
+/// even those of statics that the first compilation is still making.
 // SAFETY: the section holds functions for the loader to call, and this one only sets a thread-local.
 #[cfg(target_os = "linux")]
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_START: extern "C" fn() = {
+    struct Watch;
+    impl Drop for Watch {
+        fn drop(&mut self) {
+            wait_for_compilers();
+        }
+    }
+    thread_local! {
+        static WATCH: Watch = const { Watch };
+    }
     extern "C" fn watch() {
-        watch_main_thread();
+        // SAFETY: neither call has a precondition. Another thread gets here if it loads a library.
+        if unsafe { libc::gettid() == libc::getpid() } {
+            let _ = WATCH.try_with(|_| ());
+        }
     }
     watch
 };
-
-#[cfg(target_os = "linux")]
-fn is_main_thread() -> bool {
-    // SAFETY: neither call has a precondition.
-    unsafe { libc::gettid() == libc::getpid() }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_main_thread() -> bool {
-    false
-}
 
 fn register() {
     #[cfg(unix)]

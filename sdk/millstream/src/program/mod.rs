@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::SetOnce;
 
 pub(crate) use disk::{DiskCache, Location};
-pub(crate) use exit::{delay_exit, watch_main_thread};
+pub(crate) use exit::delay_exit;
 pub(crate) use lowered::{Class, Form, Lowered, Shape};
 
 use crate::Result;
@@ -127,7 +127,6 @@ impl Programs {
                 return Ok(built.slot.clone());
             }
         }
-        watch_main_thread();
         let entry = entries.entry(key).or_insert_with(|| {
             let (programs, lowering) = (self.clone(), source.clone());
             COMPILER.detach(in_callers_span(move || programs.lower(key, &lowering)));
