@@ -73,7 +73,11 @@ impl Emitter<'_> {
         let ready = self.when_spent(window);
         let many = match self.rounds_left(window) {
             Some(left) => self.f.lt(Val::u64(SIDE.into()), left),
-            None => Val::TRUE,
+            // Such a loop may be a search that ends at once, so its first window is narrow.
+            None => {
+                let last_width = self.f.get(window.width);
+                self.f.is_nonzero(last_width)
+            }
         };
         self.move_window(window, tile, at, many, slow);
         self.transpose(window, tile, at);
