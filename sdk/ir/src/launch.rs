@@ -99,8 +99,8 @@ pub mod limits {
     pub const PRIVATE_BYTES: u64 = 16 << 10;
     /// Bytes of constant tables.
     pub const CONSTANT_BYTES: u64 = 1 << 20;
-    /// Argument words, the header included.
-    pub const WORDS: u64 = 500;
+    /// Argument words after the header.
+    pub const WORDS: u64 = 496;
     /// Operations in a kernel, once its calls are inlined. LLVM's time grows faster than this
     /// count, and on the CPU reaches tens of seconds here.
     pub const OPERATIONS: u64 = 10_000;

@@ -39,7 +39,7 @@ fn within_limits(kernel: &Kernel) -> Result<(), CompileError> {
     kernel.walk(|_| operations += 1);
     let tables = kernel.arrays.iter().filter(|array| matches!(array.space, Space::Constant(_)));
     let table_bytes = tables.map(|array| u64::from(array.len) * u64::from(array.ty.bytes())).sum();
-    let words = abi::offsets(&kernel.params)[kernel.params.len()] as u64;
+    let words = (abi::offsets(&kernel.params)[kernel.params.len()] - abi::HEADER) as u64;
     let counts = [
         ("operations", operations, limits::OPERATIONS),
         ("levels of nesting", depth(&kernel.body), limits::DEPTH),

@@ -38,6 +38,10 @@ const OPERATORS: [(&str, &str); 24] = [
     ("From", "from"),
 ];
 
+/// The standard traits whose syntax doesn't reach an `impl` of the user's.
+const UNREACHED: [&str; 8] =
+    ["Index", "IndexMut", "Deref", "DerefMut", "Iterator", "PartialOrd", "Ord", "Drop"];
+
 pub(crate) fn expand(item: Item) -> TokenStream {
     match item {
         Item::Fn(function) => expand_fn(function),
@@ -85,6 +89,15 @@ fn expand_impl(mut block: ItemImpl) -> TokenStream {
         if segment.ident == "Default" {
             // A default is worked out on the host, as a constant is.
             return block.into_token_stream();
+        }
+        if UNREACHED.iter().any(|name| segment.ident == name) {
+            let message = format!(
+                "device code can't use your own `{}`: put a method in a `#[device_fn] impl`, \
+                 and call that",
+                segment.ident
+            );
+            let error = Error::new_spanned(&segment.ident, message).into_compile_error();
+            return quote!(#error #block);
         }
         if let Some((_, name)) = OPERATORS.iter().find(|(name, _)| segment.ident == name) {
             let twin = operator_twin(&block, name);

@@ -165,3 +165,15 @@ async fn a_long_dot_product_is_neither_fused_nor_reordered() {
     stream.launch(one_dot(&a, &b, &mut out).over(1));
     assert_eq!(stream.read(&out).await.unwrap(), [dot(&x, &y)]);
 }
+
+#[tokio::test]
+async fn total_cmp_orders_zeros_and_nans() {
+    let numbers = [-f32::NAN, f32::NEG_INFINITY, -2.0, -1.0, -0.0, 0.0, 1e-40, 1.0, f32::NAN];
+    each!(|[a, b]: [f32; 2]| -> i8 { a.total_cmp(&b) as i8 }).agrees_on(pairs(&numbers)).await;
+    each!(|[a, b]: [f64; 2]| -> i8 { a.total_cmp(&b) as i8 })
+        .agrees_on(pairs(&numbers.map(f64::from)))
+        .await;
+    each!(|[a, b]: [f16; 2]| -> i8 { a.total_cmp(&b) as i8 })
+        .agrees_on(pairs(&numbers.map(f16::from_f32)))
+        .await;
+}

@@ -206,3 +206,31 @@ async fn booleans_have_their_operators() {
     .agrees_on(pairs(&[0, 1]))
     .await;
 }
+
+#[tokio::test]
+async fn carrying_mul_gives_both_halves_of_the_product() {
+    let numbers = [0, 1, 3, 1 << 32, 0x9e37_79b9_7f4a_7c15, u64::MAX];
+    each!(|[a, b]: [u64; 2]| -> [u64; 4] {
+        let (wide, narrow) = (a.carrying_mul(b, !a), (a as u8).carrying_mul(b as u8, 200));
+        [wide.0, wide.1, narrow.0.into(), narrow.1.into()]
+    })
+    .agrees_on(pairs(&numbers))
+    .await;
+}
+
+#[tokio::test]
+async fn cmp_gives_an_ordering_that_can_be_matched_compared_and_cast() {
+    use std::cmp::Ordering;
+
+    each!(|[a, b]: [i32; 2]| -> [i8; 4] {
+        let arm = match a.cmp(&b) {
+            Ordering::Less => 5,
+            Ordering::Equal => 6,
+            Ordering::Greater => 7,
+        };
+        let unsigned = (a as u32).cmp(&(b as u32));
+        [arm, unsigned as i8, (unsigned == Ordering::Less).into(), (a < 0).cmp(&(b < 0)) as i8]
+    })
+    .agrees_on(pairs(&[i32::MIN, -1, 0, 1, i32::MAX]))
+    .await;
+}

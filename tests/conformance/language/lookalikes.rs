@@ -293,3 +293,72 @@ async fn a_temporary_array_can_be_written() {
     .agrees_on([2])
     .await;
 }
+
+#[tokio::test]
+async fn a_host_function_that_hides_a_device_function_is_refused() {
+    #[device_fn]
+    fn luma<T: Element>(x: T) -> T {
+        x
+    }
+
+    #[device_fn]
+    trait Shape {
+        fn area(&self) -> u32;
+    }
+
+    struct Square(u32);
+
+    #[device_fn]
+    impl Shape for Square {
+        fn area(&self) -> u32 {
+            self.0
+        }
+    }
+
+    impl Square {
+        fn area(&self) -> u32 {
+            self.0 * self.0
+        }
+    }
+
+    let refusal = "can't call a host function";
+    each!(|n: u32| -> u32 { luma(n) + Shape::area(&Square(n)) }).agrees_on([3]).await;
+    each!(|n: u32| -> u32 { Square::area(&Square(n)) }).fails(3, ErrorKind::Compile, refusal).await;
+    each!(|n: u32| -> u32 {
+        fn luma(x: u32) -> u32 {
+            x + 2
+        }
+        luma(n)
+    })
+    .fails(3, ErrorKind::Compile, refusal)
+    .await;
+
+    fn lane_id() -> usize {
+        7
+    }
+    each!(|_: u32| -> usize { lane_id() }).fails(3, ErrorKind::Compile, refusal).await;
+}
+
+#[tokio::test]
+async fn a_default_that_asks_for_the_thread_s_place_is_refused() {
+    #[derive(Clone, Copy, DeviceValue)]
+    struct Seed(usize);
+
+    #[device_fn]
+    impl Default for Seed {
+        fn default() -> Self {
+            Self(global_id().x)
+        }
+    }
+
+    each!(|_: u32| -> usize { Seed::default().0 })
+        .fails(0, ErrorKind::Compile, "can't ask for a thread's place")
+        .await;
+}
+
+#[tokio::test]
+async fn a_number_s_method_on_an_array_is_refused_by_name() {
+    each!(|pair: [u32; 2]| -> [u32; 2] { pair.max([1, 2]) })
+        .fails([0, 3], ErrorKind::Compile, "`max` for numbers, but not for arrays")
+        .await;
+}

@@ -194,3 +194,37 @@ async fn a_reference_to_a_reference_is_coerced() {
     .agrees_on(0..3)
     .await;
 }
+
+#[tokio::test]
+async fn a_slice_splits_at_either_end_unless_it_is_empty() {
+    each!(|len: usize| -> [u32; 3] {
+        let row = [3, 5, 7, 11];
+        let (_, all_but_one) = row.split_last().unwrap();
+        let Some((first, rest)) = row[..len].split_first() else { return [0; 3] };
+        match rest.split_last() {
+            Some((last, middle)) => [*first, middle.iter().sum(), *last],
+            None => [*first, all_but_one[2], 1],
+        }
+    })
+    .agrees_on(0..=4)
+    .await;
+}
+
+#[tokio::test]
+async fn a_shared_array_is_looped_over_by_reference() {
+    #[kernel]
+    fn sevens(total: &mut [u32]) {
+        let mut tile = shared::<u32, 3>();
+        for slot in &mut tile {
+            *slot = 7;
+        }
+        for slot in &tile {
+            total[0] += slot;
+        }
+    }
+
+    let stream = stream().await;
+    let mut total = stream.upload(&mut [1][..]).await.unwrap();
+    stream.launch(sevens(&mut total).grid(1, 1));
+    assert_eq!(stream.read(&total).await.unwrap(), [22]);
+}

@@ -101,6 +101,14 @@ impl Lowering {
                 let odd = self.b.and(negative, differing);
                 self.b.add(floor, odd)
             }
+            ("carrying_mul", &[a, b, carry]) => {
+                let (product, high) = (self.b.mul(a, b), self.b.binary(Binary::MulHigh, a, b));
+                let low = self.b.add(product, carry);
+                let wrapped = self.b.lt(low, product);
+                let wrapped = self.b.cast(wrapped, ty);
+                let high = self.b.add(high, wrapped);
+                return Ok(Tree::tuple([low, high].map(|half| Tree::plain(ty, half))));
+            }
             ("pow", &[a, exponent]) => self.power(a, exponent),
             ("isqrt", &[a]) => self.square_root(a),
             ("ilog2" | "ilog10", &[a]) => self.logarithm(a, name == "ilog10"),

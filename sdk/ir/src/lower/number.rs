@@ -3,7 +3,7 @@
 use super::tree::{Shape, TAG, Tree};
 use super::{Flow, Lowering};
 use crate::syntax::{Expr, FactId, Number, Type};
-use crate::{Scalar, Unary, Value, math};
+use crate::{Binary, Scalar, Unary, Value, math};
 
 impl Lowering {
     /// The number at a place, as arithmetic takes it: a half is an `F32`.
@@ -138,6 +138,13 @@ impl Lowering {
             }
             _ => {}
         }
+        if self.peel(&args[0]).is_sequence() {
+            return self
+                .refuse(format!("device code has `{name}` for numbers, but not for arrays"));
+        }
+        if let ("cmp" | "total_cmp", Some(ordering)) = (name, ty) {
+            return self.ordering(ordering, &args[0], &args[1]);
+        }
         let number = self.number(&args[0])?.0;
         let values = args.iter().map(|arg| self.scalar(arg)).collect::<Flow<Vec<_>>>()?;
         let result = match (name, &values[..]) {
@@ -152,6 +159,29 @@ impl Lowering {
             _ => return self.integer_method(name, &values),
         };
         Ok(self.result(number, result))
+    }
+
+    /// How two integers compare, or two floats in IEEE 754's total order.
+    fn ordering(&mut self, ordering: &Type, a: &Tree, b: &Tree) -> Flow {
+        let (a, b) = (self.rank(a)?, self.rank(b)?);
+        let (at_least, above) = (self.order(b, a, true), self.order(b, a, false));
+        let [at_least, above] = [at_least, above].map(|flag| self.b.cast(flag, Scalar::U32));
+        let tag = self.b.add(at_least, above);
+        Ok(self.value_of(ordering, &mut |_, _| tag))
+    }
+
+    /// An integer that is ordered as the number is.
+    fn rank(&mut self, place: &Tree) -> Flow<Value> {
+        if !self.number(place)?.0.computed().is_float() {
+            return self.scalar(place);
+        }
+        // This sets the sign bit of a positive float, and flips every bit of a negative one.
+        let bits = self.bits(place)?;
+        let top = i128::from(self.b.ty(bits).bits() - 1);
+        let sign = self.with(Binary::Shr, bits, top);
+        let flips = self.b.unary(Unary::Neg, sign);
+        let flips = self.with(Binary::Or, flips, 1 << top);
+        Ok(self.b.xor(bits, flips))
     }
 
     fn clamp(&mut self, value: Value, least: Value, most: Value) -> Value {

@@ -131,17 +131,22 @@ impl Lowering {
                 self.check(positive, message, &[]);
                 adapter(kind)
             }
-            kind @ ("get" | "first" | "last") => {
+            kind @ ("get" | "first" | "last" | "split_first" | "split_last") => {
                 let index = match kind {
                     "get" => self.scalar(&args[1])?,
-                    "first" => zero,
+                    "first" | "split_first" => zero,
                     _ => self.b.sub(len, one),
                 };
                 if matches!(&sequence, Tree::Array(elements, _) if elements.is_empty()) {
                     return self.refuse("device code can't look into an array of no elements");
                 }
                 let (inside, element) = (self.b.lt(index, len), self.element(&sequence, index)?);
-                self.option(inside, element.borrowed())
+                let rest = match kind {
+                    "split_first" => self.subslice(&sequence, one, len)?,
+                    "split_last" => self.subslice(&sequence, zero, index)?,
+                    _ => return Ok(self.option(inside, element.borrowed())),
+                };
+                self.option(inside, Tree::tuple([element, rest].map(Tree::borrowed)))
             }
             "split_at" => {
                 let mid = self.scalar(&args[1])?;

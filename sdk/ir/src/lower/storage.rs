@@ -77,7 +77,7 @@ impl Lowering {
         self.value_of(ty, &mut |this, ty| this.b.constant(ty, 0))
     }
 
-    fn value_of(&mut self, ty: &Type, next: Scalars<'_>) -> Tree {
+    pub(super) fn value_of(&mut self, ty: &Type, next: Scalars<'_>) -> Tree {
         match ty {
             Type::Struct(fields) => self.record_of(Shape::Struct, fields, next),
             Type::Enum(variants, equality) => {

@@ -4,11 +4,11 @@
 //! passes rustc's check of the probe.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Path, PathArguments};
 
-use super::{Body, Owner, Translated, is_capitalised, locate, member};
+use super::{Body, Owner, Translated, is_capitalised, member};
 use crate::twin;
 
 const NUMBERS: [&str; 15] = [
@@ -19,6 +19,8 @@ const HEAP_TYPES: [&str; 9] =
     ["Vec", "Box", "String", "Rc", "Arc", "VecDeque", "HashMap", "HashSet", "BTreeMap"];
 /// Functions of `core::mem` and `core::cmp` that kernels have.
 const STANDARD: [&str; 4] = ["swap", "replace", "min", "max"];
+/// The most arguments of a call whose twin is checked against the real function.
+const MOST_PAIRED: usize = 12;
 
 pub(super) const NO_HEAP: &str =
     "device code has no heap: use an array, `shared()`, or a slice parameter";
@@ -67,19 +69,18 @@ impl Body {
         let (probes, trees) = self.exprs(&call.args);
         let twin = if associated { self.associated_twin(path) } else { self.free_twin(&path.path) };
         let (slot, fact) = self.slot(span, "callee");
-        let probe = if !associated && is(&STANDARD, name) && probes.len() == 2 {
-            // Only its type tells the standard function from a host function of the same name.
-            let real = self.new_slot(span);
-            self.facts[fact] = quote_spanned!(span=> #slot.callee_or_host(#real));
-            let (a, b) = (Ident::new("a", locate(span)), Ident::new("b", locate(span)));
-            quote_spanned!(span=> {
-                let (#a, #b) = (#(#probes),*);
-                #real.tie(#path)(#a, #b);
-                #slot.called(#twin(#a, #b))
-            })
+        // The standard library's functions of numbers don't all have their twins' signatures.
+        let is_standard =
+            parent.is_some_and(|parent| is(&NUMBERS, parent) || holder(parent).is_some());
+        let twin = if is_standard || probes.len() > MOST_PAIRED {
+            twin
         } else {
-            quote_spanned!(span=> #slot.called(#twin(#(#probes),*)))
+            let (pair, method) =
+                (self.new_slot(span), format_ident!("pair{}", probes.len(), span = span));
+            self.facts[fact] = quote_spanned!(span=> #slot.callee_of(#pair));
+            quote_spanned!(span=> #pair.#method(#twin, #path))
         };
+        let probe = quote_spanned!(span=> #slot.called(#twin(#(#probes),*)));
         Translated::new(span, probe, quote!(Call(#fact, &[#(#trees),*])))
     }
 
@@ -122,13 +123,7 @@ impl Body {
     fn associated_twin(&mut self, path: &ExprPath) -> TokenStream {
         let (name, parent) = names(&path.path);
         let twin = self.twin(name);
-        // The twins of these traits' methods are in traits of their own.
-        let holder = match parent.map(Ident::to_string).as_deref() {
-            Some("Float" | "Ord") => Some(quote!(NumberMethods)),
-            Some("From" | "Into") => Some(quote!(Conversions)),
-            _ => None,
-        };
-        if let Some(holder) = holder {
+        if let Some(holder) = parent.and_then(holder) {
             let ty = path.qself.as_ref().map_or_else(|| quote!(_), |q| q.ty.to_token_stream());
             return quote!(<#ty as __ms::#holder>::#twin);
         }
@@ -200,6 +195,15 @@ impl Body {
         let (slot, _) = self.slot(span, "made");
         let probe = quote_spanned!(span=> #slot.tie(#probe));
         Translated::new(span, probe, quote!(Struct(#fields, #base)))
+    }
+}
+
+/// The trait that has the twins of a standard trait's methods.
+fn holder(standard: &Ident) -> Option<TokenStream> {
+    match standard.to_string().as_str() {
+        "Float" | "Ord" => Some(quote!(NumberMethods)),
+        "From" | "Into" => Some(quote!(Conversions)),
+        _ => None,
     }
 }
 

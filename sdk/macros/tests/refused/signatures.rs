@@ -16,4 +16,13 @@ fn misplaced(#[out] x: &[f32]) {}
 #[device_fn]
 struct Annotated;
 
+#[device_fn]
+impl std::ops::Index<usize> for Annotated {
+    type Output = u32;
+
+    fn index(&self, _: usize) -> &u32 {
+        &0
+    }
+}
+
 fn main() {}

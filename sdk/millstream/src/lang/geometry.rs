@@ -17,38 +17,43 @@ pub struct Dim3 {
 const FIRST: Dim3 = Dim3 { x: 0, y: 0, z: 0 };
 const SINGLE: Dim3 = Dim3 { x: 1, y: 1, z: 1 };
 
+fn on_the_host<T>(answer: T) -> T {
+    super::expansion::note_place_was_asked();
+    answer
+}
+
 /// The thread's place in the whole launch.
 #[intrinsic("global_id")]
 pub fn global_id() -> Dim3 {
-    FIRST
+    on_the_host(FIRST)
 }
 
 /// The thread's place in its block.
 #[intrinsic("local_id")]
 pub fn local_id() -> Dim3 {
-    FIRST
+    on_the_host(FIRST)
 }
 
 /// The block's place in the grid.
 #[intrinsic("block_id")]
 pub fn block_id() -> Dim3 {
-    FIRST
+    on_the_host(FIRST)
 }
 
 /// The size of a block, in threads.
 #[intrinsic("block_dim")]
 pub fn block_dim() -> Dim3 {
-    SINGLE
+    on_the_host(SINGLE)
 }
 
 /// The size of the grid, in blocks.
 #[intrinsic("grid_dim")]
 pub fn grid_dim() -> Dim3 {
-    SINGLE
+    on_the_host(SINGLE)
 }
 
 /// The thread's place in its warp, from 0 to 31.
 #[intrinsic("lane_id")]
 pub fn lane_id() -> usize {
-    0
+    on_the_host(0)
 }

@@ -1,6 +1,7 @@
 //! What a block's threads share.
 
 use std::ops::{Deref, DerefMut};
+use std::slice;
 
 use millstream_macros::intrinsic;
 
@@ -24,10 +25,29 @@ impl<T, const N: usize> DerefMut for Shared<T, N> {
     }
 }
 
+impl<'a, T, const N: usize> IntoIterator for &'a Shared<T, N> {
+    type Item = &'a T;
+    type IntoIter = slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
+impl<'a, T, const N: usize> IntoIterator for &'a mut Shared<T, N> {
+    type Item = &'a mut T;
+    type IntoIter = slice::IterMut<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter_mut()
+    }
+}
+
 /// The block's own array of `N` elements, which are zeros when the block starts.
 ///
-/// Each place that calls this has one array, so a call in a loop gives the same array every round,
-/// with what the last round left in it. A block has up to 48 KiB in all.
+/// Once calls are inlined, each place that calls this has one array. So a call in a loop, even from
+/// inside a `#[device_fn]`, gives the same array every round, with what the last round left in it.
+/// A block has up to 48 KiB in all.
 ///
 /// ```
 /// use millstream::prelude::*;

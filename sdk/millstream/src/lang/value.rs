@@ -1,14 +1,16 @@
 //! The values that pass from the host to a kernel.
 
+use std::cmp::Ordering;
+
 use half::{bf16, f16};
 use millstream_ir::Scalar;
 use millstream_ir::syntax::{Equality, Member, Number, Type, Variant};
 
 /// A type that can be a kernel's argument, or a constant that a kernel uses.
 ///
-/// Numbers and `bool` are such types, as are arrays, tuples and `Option`s of them. Derive it for a
-/// struct or enum of your own. A struct that is made only inside kernels doesn't need it, but an
-/// enum does.
+/// Numbers, `bool` and `Ordering` are such types, as are arrays, tuples and `Option`s of them. Derive
+/// it for a struct or enum of your own. A struct with fields that is made only inside kernels doesn't
+/// need it, but an enum does.
 ///
 /// ```
 /// use millstream::prelude::*;
@@ -107,6 +109,20 @@ unsafe impl<T: DeviceValue> DeviceValue for Option<T> {
         let payload = this.and_then(Self::as_ref);
         put(payload.is_some().into());
         T::__scalars(payload, put);
+    }
+}
+
+// SAFETY: the description has the shape that the type has in device code.
+unsafe impl DeviceValue for Ordering {
+    fn __type() -> Type {
+        let variant = |(name, discriminant)| Variant { name, discriminant, fields: Vec::new() };
+        let variants = [("Less", -1), ("Equal", 0), ("Greater", 1)].map(variant);
+        Type::Enum(variants.into(), Equality::Structural)
+    }
+
+    #[inline]
+    fn __scalars(this: Option<&Self>, put: &mut impl FnMut(u64)) {
+        put(this.map_or(0, |&order| (order as i8 + 1) as u64));
     }
 }
 

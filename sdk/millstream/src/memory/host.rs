@@ -23,7 +23,8 @@ mod sealed {
 /// [`write`](crate::DeviceStream::write) can take.
 ///
 /// `Vec<T>`, `Box<[T]>`, `Arc<[T]>`, [`Pinned<T>`] and `Arc<Pinned<T>>` are moved in, at no cost to
-/// the caller. `&[T]`, `&Vec<T>`, `[T; N]` and `&[T; N]` are copied before the call returns.
+/// the caller. `&[T]`, `&mut [T]`, `&Vec<T>`, `[T; N]` and `&[T; N]` are copied before the call
+/// returns.
 ///
 /// The trait is sealed.
 pub trait HostData<T: Element>: sealed::Sealed<T> {}
@@ -181,6 +182,7 @@ macro_rules! through_vec {
 through_vec! {
     Box<[T]> => Vec::from;
     &[T] => Vec::from;
+    &mut [T] => Vec::from;
     &Vec<T> => Vec::clone;
     [T; N], N => Vec::from;
     &[T; N], N => Vec::from;

@@ -17,9 +17,6 @@ impl<R, D: Describe> Called<R, D> {
 
 /// A type that stands for one monomorphisation of a function.
 pub trait Describe {
-    /// Whether the function was taken for a standard one by its name alone.
-    const ASSUMED: bool = false;
-
     fn describe() -> Callee;
 }
 

@@ -1,7 +1,10 @@
 //! Reads the constants that device code uses.
 
+use std::cell::Cell;
+
 use millstream_ir::syntax::{Constant, Fact, Type};
 
+use super::kinds::refused;
 use super::unless_dropped;
 use crate::DeviceValue;
 
@@ -40,8 +43,23 @@ impl<T: DeviceValue, const N: usize> Readable for &[T; N] {
     }
 }
 
+thread_local! {
+    /// Whether host code has asked for its place in a launch since the last constant was read.
+    static PLACE_WAS_ASKED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(in crate::lang) fn note_place_was_asked() {
+    PLACE_WAS_ASKED.set(true);
+}
+
+/// Reads a value that has just been worked out, on the thread that lowers a kernel.
 #[track_caller]
 pub fn constant<T: Readable>(value: &T) -> Fact {
+    if PLACE_WAS_ASKED.replace(false) {
+        let message = "`default()` is worked out once, on the host, so it can't ask for a thread's \
+                       place: give the function another name, such as `new`";
+        return refused(message.into());
+    }
     let mut bits = Vec::new();
     unless_dropped::<T>(Fact::Constant(Constant { ty: value.read(&mut bits), bits }))
 }

@@ -2,8 +2,6 @@
 
 #![allow(non_camel_case_types, reason = "each is named as its function is")]
 
-use millstream_ir::syntax::Callee;
-
 use super::{Called, Describe, builtin};
 
 /// Has no twin, so calling it is an error.
@@ -11,17 +9,6 @@ pub enum HostFunction {}
 
 impl HostFunction {
     pub const DEVICE_CODE_CANT_BE_RECURSIVE_SO_USE_A_LOOP: () = ();
-}
-
-/// A function of the standard library, or else a host function with its name.
-struct Assumed<D>(D);
-
-impl<D: Describe> Describe for Assumed<D> {
-    const ASSUMED: bool = true;
-
-    fn describe() -> Callee {
-        D::describe()
-    }
 }
 
 macro_rules! standard {
@@ -32,7 +19,7 @@ macro_rules! standard {
             pub const DEVICE_CODE_CANT_BE_RECURSIVE_SO_USE_A_LOOP: () = ();
 
             pub fn __ms_call<T>(_: $a, _: $b) -> Called<$output, impl Describe> {
-                Called::new(Assumed(|| builtin($builtin)))
+                Called::new(|| builtin($builtin))
             }
         }
     )*};

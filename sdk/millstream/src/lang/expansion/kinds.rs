@@ -18,7 +18,7 @@ pub fn unless_dropped<T>(fact: Fact) -> Fact {
 }
 
 #[track_caller]
-fn refused(message: String) -> Fact {
+pub(super) fn refused(message: String) -> Fact {
     Fact::Refused(message, Location::caller().line())
 }
 

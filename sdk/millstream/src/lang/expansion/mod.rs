@@ -9,6 +9,7 @@ mod kernel;
 mod kinds;
 mod numbers;
 pub mod operators;
+mod pairing;
 mod sequences;
 mod slot;
 
@@ -17,6 +18,7 @@ pub use std::vec::Vec;
 
 pub use callee::{Called, Describe, PutDeviceFnOnTheFunctionOrItsImpl, builtin, builtin_for};
 pub use constant::constant;
+pub(super) use constant::note_place_was_asked;
 pub use kernel::{Named, call, push, slice_parameter, value_parameter};
 pub use kinds::{Incomparable, Variants, held_as, points_to, unless_dropped};
 pub use millstream_ir::syntax::{

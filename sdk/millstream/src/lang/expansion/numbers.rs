@@ -2,6 +2,8 @@
 //!
 //! One trait serves every number, since rustc checks the real call in the body as it was written.
 
+use std::cmp::Ordering;
+
 use half::{bf16, f16};
 
 use super::operators::{self, Operand};
@@ -129,6 +131,9 @@ pub trait NumberMethods: Primitive {
         fn __ms_overflowing_sub(self, _: Self) -> (Self, bool);
         fn __ms_overflowing_mul(self, _: Self) -> (Self, bool);
         fn __ms_overflowing_neg(self) -> (Self, bool);
+        fn __ms_carrying_mul(self, _: Self, _: Self) -> (Self, Self);
+        fn __ms_cmp(&self, _: &Self) -> Ordering as Ordering;
+        fn __ms_total_cmp(&self, _: &Self) -> Ordering as Ordering;
         fn __ms_count_ones(self) -> u32;
         fn __ms_count_zeros(self) -> u32;
         fn __ms_leading_zeros(self) -> u32;

@@ -18,6 +18,8 @@ pub trait SliceMethods<T> {
         fn __ms_first_mut(&mut self) -> Option<&mut T>;
         fn __ms_last(&self) -> Option<&T>;
         fn __ms_last_mut(&mut self) -> Option<&mut T>;
+        fn __ms_split_first(&self) -> Option<(&T, &[T])>;
+        fn __ms_split_last(&self) -> Option<(&T, &[T])>;
         fn __ms_split_at(&self, _: usize) -> (&[T], &[T]);
         fn __ms_split_at_mut(&mut self, _: usize) -> (&mut [T], &mut [T]);
         fn __ms_iter(&self) -> Iter<'_, T>;

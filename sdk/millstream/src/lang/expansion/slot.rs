@@ -1,6 +1,5 @@
 //! The slots that a probe ties types to, and that facts are read from.
 
-use std::any::type_name;
 use std::marker::PhantomData;
 
 use millstream_ir::syntax::Fact;
@@ -66,15 +65,6 @@ impl<T> Slot<T> {
         T: Describe,
     {
         Fact::Callee(T::describe)
-    }
-
-    /// The callee, unless it was taken for a standard function and `Real` isn't one.
-    pub fn callee_or_host<Real>(self, _: Slot<Real>) -> Fact
-    where
-        T: Describe,
-    {
-        let is_host = T::ASSUMED && !type_name::<Real>().starts_with("core::");
-        if is_host { Fact::Nothing } else { self.callee() }
     }
 }
 
