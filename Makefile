@@ -36,7 +36,7 @@ test-gpu: setup
 bench: setup
 	@scripts/setup peers $(if $(filter cuda-async,$(PEERS)),libclang)
 	cargo build --release -p millstream-benches --features '$(PEERS)'
-	OPENCL_DYLIB_PATH='$(CURDIR)/target/tools/ispc/lib/libOpenCL.so.1,libOpenCL.so.1' \
+	OPENCL_DYLIB_PATH='$(CURDIR)/target/tools/ispc/lib/libOpenCL.so.1;libOpenCL.so.1' \
 		cargo run --release -p millstream-benches --features '$(PEERS)' -- --json target/bench.json $(ROWS)
 
 book:

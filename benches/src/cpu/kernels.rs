@@ -8,7 +8,7 @@ use millstream::Device;
 use super::ispc::{self, Ispc};
 use super::native;
 use super::pocl::Pocl;
-use crate::harness::{Suite, Target, Unit};
+use crate::harness::{Suite, Target, Unit, in_huge_pages};
 use crate::kernels::{Data, HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem, race_compiler};
 
 const POCL: &str = "PoCL";
@@ -115,7 +115,7 @@ fn checked<F: Fn(&mut [f32]) -> Result<()>>(
     data: &Data,
     fill: F,
 ) -> Result<impl FnMut() -> Result<f64> + use<F>> {
-    let mut out = data.out.clone();
+    let mut out = in_huge_pages(data.out.iter().copied());
     fill(&mut out)?;
     problem.check(who, data, &out)?;
     Ok(move || {

@@ -23,6 +23,8 @@ impl Pocl {
         let mut command = Command::new(&program);
         // Its own cache would make cold compiles warm.
         command.env("POCL_KERNEL_CACHE", "0").current_dir(&folder);
+        // Its buffers get huge pages, as Millstream's do.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| program.display().to_string())?;
         let answers = BufReader::new(child.stdout.take().context("no pipe")?);

@@ -4,6 +4,7 @@
 //! [`Race`], checks their results, and turns what the race recorded into [`Row`]s.
 
 mod heap;
+mod pages;
 mod race;
 mod row;
 mod table;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub(crate) use heap::HeapGrowth;
+pub(crate) use pages::in_huge_pages;
 pub(crate) use race::{OURS, Race, percentile};
 pub(crate) use row::{Row, Summary, Target, Unit};
 

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use super::{
     escape_time, gelu, histogram, mandelbrot, matmul, nbody, saxpy, softmax, stencil, sum,
 };
-use crate::harness::OURS;
+use crate::harness::{OURS, in_huge_pages};
 
 type Launcher = for<'a> fn(usize, &'a Slice<f32>, &'a Slice<f32>, &'a mut Slice<f32>) -> Call<'a>;
 
@@ -145,7 +145,7 @@ impl Problem {
     /// The same random numbers every time.
     pub(crate) fn data(&self, n: usize) -> Data {
         let mut rng = SmallRng::seed_from_u64(7);
-        let random = |len| (0..len).map(|_| 4.0 * rng.random::<f32>() - 2.0).collect();
+        let random = |len| in_huge_pages((0..len).map(|_| 4.0 * rng.random::<f32>() - 2.0));
         let [a, b, out] = (self.lengths)(n).map(random);
         Data { n, a, b, out }
     }
