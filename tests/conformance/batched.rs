@@ -155,3 +155,25 @@ async fn threads_that_walk_their_own_rows_do_every_round_and_fail_at_the_end_of_
         assert_eq!(past, expected[short..], "{width}");
     }
 }
+
+#[kernel]
+fn scatter_bits(#[out] y: &mut [[u32; 2]]) {
+    let i = global_id().x;
+    y[i] = [scramble(i), i as u32];
+}
+
+#[tokio::test]
+async fn an_output_too_large_for_the_caches_is_whole_wherever_it_starts() {
+    let device = device().await;
+    let (stream, n) = (device.stream(), 5 * many(&device));
+    for skipped in [0, 3] {
+        let mut y = stream.zeros(n + 9).await.unwrap();
+        stream.launch(scatter_bits(y.slice_mut(skipped..)).over(n));
+        let expected = |i: usize| match i.checked_sub(skipped) {
+            Some(i) if i < n => [scramble(i), i as u32],
+            _ => [0; 2],
+        };
+        let found = stream.read(&y).await.unwrap();
+        assert_eq!((0..n + 9).find(|&i| found[i] != expected(i)), None);
+    }
+}

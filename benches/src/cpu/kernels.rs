@@ -91,7 +91,7 @@ async fn measure(
         rivals.push((who, target, Box::new(run)));
     }
 
-    let mut race = suite.race(15, &rivals.iter().map(|rival| rival.0).collect::<Vec<_>>());
+    let mut race = suite.race(31, &rivals.iter().map(|rival| rival.0).collect::<Vec<_>>());
     while let Some(who) = race.turn() {
         let start = Instant::now();
         let seconds = match rivals.iter_mut().find(|rival| rival.0 == who) {

@@ -97,6 +97,15 @@ impl CpuDriver {
     }
 }
 
+/// The shapes for a launch that is sized by threads, with the default first. A worker runs blocks
+/// along x, so blocks that are one row high walk memory in order.
+pub fn block_shapes(rank: u8) -> Vec<[u32; 3]> {
+    match rank {
+        1 => [256, 32, 1024].map(|width| [width, 1, 1]).to_vec(),
+        _ => vec![[128, 1, 1], [32, 1, 1], [1024, 1, 1], [128, 8, 1], [32, 8, 1], [32, 32, 1]],
+    }
+}
+
 #[async_trait]
 impl Driver for CpuDriver {
     fn info(&self) -> &Info {
@@ -125,12 +134,8 @@ impl Driver for CpuDriver {
         Ok(())
     }
 
-    /// A worker runs blocks along x, so blocks that are one row high walk memory in order.
     fn block_shapes(&self, _: &Kernel, rank: u8) -> Vec<[u32; 3]> {
-        match rank {
-            1 => [256, 32, 1024].map(|width| [width, 1, 1]).to_vec(),
-            _ => vec![[128, 1, 1], [32, 1, 1], [1024, 1, 1], [128, 8, 1], [32, 8, 1], [32, 32, 1]],
-        }
+        block_shapes(rank)
     }
 
     async fn compile(&self, kernel: &Kernel, variant: Variant) -> Result<Vec<u8>> {

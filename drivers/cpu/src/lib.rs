@@ -22,4 +22,4 @@ mod plan;
 mod pool;
 mod task;
 
-pub use driver::CpuDriver;
+pub use driver::{CpuDriver, block_shapes};

@@ -59,6 +59,8 @@ pub(crate) struct Features {
     /// The narrowest scalar that has masked stores.
     pub(crate) masked_bits: Option<u32>,
     pub(crate) gather: bool,
+    /// x86's stores that pass the caches by.
+    pub(crate) streaming: bool,
 }
 
 /// The version of the LLVM library in use, such as `(22, 1, 8)`.
@@ -129,6 +131,7 @@ impl Target {
             wide_casts: arm || from(4),
             masked_bits: from(3).then_some(if from(4) { 8 } else { 32 }),
             gather: from(4),
+            streaming: !arm,
         });
         Ok(Self { triple: triple.to_owned(), cpu: name.to_owned(), features, machine })
     }

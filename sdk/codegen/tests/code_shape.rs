@@ -128,6 +128,18 @@ fn a_divergent_store_is_a_vector_and_its_mask_is_not_built_bit_by_bit() {
 }
 
 #[test]
+fn only_a_slice_that_is_never_read_is_streamed_and_a_fence_follows() {
+    for is_read in [false, true] {
+        let text = avx2(Scalar::F32, |b, [x, y], [_, i]| {
+            let value = load(b, if is_read { y } else { x }, i);
+            let square = b.mul(value, value);
+            store(b, y, i, square);
+        });
+        assert_eq!([text.contains("vmovntps"), text.contains("sfence")], [!is_read; 2], "{text}");
+    }
+}
+
+#[test]
 fn an_unchecked_kernel_has_no_code_to_report_a_failure() {
     assert!(ptx(&saxpy(), OVER).contains("atom."));
     assert!(!ptx(&saxpy(), Variant { checked: false, ..OVER }).contains("atom."));

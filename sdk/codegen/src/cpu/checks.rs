@@ -35,7 +35,7 @@ impl Emitter<'_> {
             let place = self.f.element(self.fault, Scalar::U64, Val::u64(n as u64));
             self.f.store(place, word);
         }
-        self.f.terminate(format_args!("ret void"));
+        self.leave();
         self.f.enter(passed);
     }
 }

@@ -18,6 +18,7 @@ mod owners;
 mod phases;
 mod runs;
 mod stores;
+mod streaming;
 mod sweeps;
 mod tallies;
 mod values;
@@ -102,6 +103,7 @@ pub(crate) fn module(
         windows: HashMap::new(),
         tiles: 0,
         owners,
+        streamed: BTreeMap::new(),
         tallies: BTreeMap::new(),
         resume: Vec::new(),
         exits: HashMap::new(),
@@ -110,7 +112,9 @@ pub(crate) fn module(
         phase: Phase::first(&mut f, kernel.any(|stmt| stmt.is_barrier())),
         f,
     };
+    emitter.streamed = emitter.large_outputs();
     emitter.blocks(first, end);
+    emitter.leave();
 
     let (needed, limit) = (emitter.f.frame_bytes, abi::CPU_STACK_BYTES as u64 - STACK_RESERVE);
     if needed > limit {
@@ -185,6 +189,7 @@ struct Emitter<'a> {
     windows: HashMap<Sweeper, Window>,
     tiles: u32,
     owners: HashMap<Memory, Pitch>,
+    streamed: BTreeMap<Memory, Val>,
     tallies: BTreeMap<Memory, Tally>,
     waiting: Option<stores::Waiting>,
     /// Where to go when the mask empties: the innermost point at which other lanes wait.

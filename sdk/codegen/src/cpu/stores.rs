@@ -101,7 +101,7 @@ impl Emitter<'_> {
         }
         let full = self.f.eq(self.mask, ALL_LANES);
         self.f.require(full, partial, Hint::Likely);
-        parts.iter().for_each(|&(place, part)| self.f.store(place, part));
+        parts.iter().for_each(|&(place, part)| self.store_vector(memory, place, part));
         self.f.goto(done);
         self.f.enter(partial);
         let can_mask =

@@ -110,6 +110,15 @@ impl Function {
         self.statement(format_args!("store {value}, {}, {}", to.pointer, to.notes()));
     }
 
+    /// A non-temporal store. It is volatile, or LLVM could merge it with an ordinary one.
+    pub(crate) fn store_past_caches(&mut self, to: Place, value: Val) {
+        let note = self.metadata(|_| "!{i32 1}".to_owned());
+        let (pointer, notes) = (to.pointer, to.notes());
+        self.statement(format_args!(
+            "store volatile {value}, {pointer}, {notes}, !nontemporal !{note}"
+        ));
+    }
+
     /// Pins a value that LLVM may see as undefined, such as one loaded in a race, to one number.
     pub(crate) fn freeze(&mut self, value: Val) -> Val {
         self.instruction(value.ty, format_args!("freeze {value}"))

@@ -27,7 +27,7 @@ impl Call<'_> {
         let options = self.options();
         let source = self.source;
         COMPILER
-            .run(move || Ok(Lowered::new(&source, options, default_shapes)?.kernel.to_string()))
+            .run(move || Ok(Lowered::new(&source, options, |_, _| Vec::new())?.kernel.to_string()))
             .await
     }
 
@@ -43,7 +43,7 @@ impl Call<'_> {
     /// A compilation that has started runs to its end, and its text is dropped.
     #[cfg(feature = "cuda")]
     pub async fn ptx(self, sm: u32) -> Result<String> {
-        self.show(move |kernel, variant| {
+        self.show(millstream_driver::block_shapes, move |kernel, variant| {
             millstream_codegen::assembly(kernel, &variant, &Target::ptx(sm, ANY_DRIVER)?)
         })
         .await
@@ -60,7 +60,7 @@ impl Call<'_> {
     /// A compilation that has started runs to its end, and its text is dropped.
     #[cfg(feature = "cpu")]
     pub async fn cpu_assembly(self) -> Result<String> {
-        self.show(|kernel, variant| {
+        self.show(millstream_cpu::block_shapes, |kernel, variant| {
             millstream_codegen::assembly(kernel, &variant, &Target::host()?)
         })
         .await
@@ -69,23 +69,20 @@ impl Call<'_> {
     #[cfg_attr(not(any(feature = "cpu", feature = "cuda")), expect(dead_code))]
     async fn show(
         mut self,
+        shapes: fn(u8) -> Vec<[u32; 3]>,
         show: impl FnOnce(&Kernel, Variant) -> Result<String, CompileError> + Send + 'static,
     ) -> Result<String> {
         let form = self.form()?.ok_or_else(|| Error::invalid("an empty launch has no code"))?;
         let options = self.options();
         let source = self.source;
         let compile = move || {
-            let lowered = Lowered::new(&source, options, default_shapes)?;
+            let lowered = Lowered::new(&source, options, |_, rank| shapes(rank))?;
             let variant = lowered.variant(form, &[])?;
             delay_exit(|| show(&lowered.kernel, variant))
                 .map_err(|error| Error::compile(source.name(), error))
         };
         COMPILER.run(compile).await
     }
-}
-
-fn default_shapes(_: &Kernel, rank: u8) -> Vec<[u32; 3]> {
-    millstream_driver::block_shapes(rank)
 }
 
 /// If `MILLSTREAM_DUMP_PTX` names a folder, writes a kernel's PTX there for each of three
