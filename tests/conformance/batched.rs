@@ -95,11 +95,11 @@ fn speckle(pitch: usize, pixels: &mut [[u8; 3]]) {
     }
 }
 
-/// Rows overlap here, so each takes its own pixels out of those that it shares with the next.
+/// With a pitch of 0, 32 rows lie on top of each other, and each has one byte of every warp's.
 #[kernel]
 fn interleave(pitch: usize, bytes: &mut [u8]) {
     let (x, y) = (global_id().x, global_id().y);
-    if (y * pitch + x) % 2 == y % 2 {
+    if x % 32 == y {
         bytes[y * pitch + x] += 1;
     }
 }
@@ -117,11 +117,13 @@ async fn a_store_by_some_lanes_leaves_the_others_elements_alone() {
         let found = stream.read(&pixels).await.unwrap();
         assert_eq!((0..n).find(|&i| found[i] != expected(i)), None, "{width} of {pitch}");
     }
-    let mut bytes = stream.zeros(n).await.unwrap();
-    for _ in 0..10 {
-        stream.launch(interleave(0, &mut bytes).over([n, 2]));
+    let (width, launches) =
+        if device.info().kind == DeviceKind::Check { (64, 2) } else { (16_384, 250) };
+    let mut bytes = stream.zeros(width).await.unwrap();
+    for _ in 0..launches {
+        stream.launch(interleave(0, &mut bytes).over([width, 32]));
     }
-    assert_eq!(stream.read(&bytes).await.unwrap().iter().position(|&byte| byte != 10), None);
+    assert_eq!(stream.read(&bytes).await.unwrap().iter().position(|&byte| byte != launches), None);
 }
 
 #[kernel]
