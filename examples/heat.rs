@@ -8,6 +8,7 @@ use std::error::Error;
 use std::f32::consts::TAU;
 use std::fs::File;
 use std::io::BufWriter;
+use std::process::ExitCode;
 
 use indicatif::ProgressBar;
 use millstream::StreamOptions;
@@ -40,9 +41,18 @@ fn paint(heat: &[f32], #[out] pixels: &mut [[u8; 3]]) {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn Error>> {
+async fn main() -> ExitCode {
+    let Err(error) = run().await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}
+
+async fn run() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let path = arguments.next().unwrap_or_else(|| "heat.png".into());
+    if !path.to_lowercase().ends_with(".png") {
+        return Err(format!("{path} doesn't end in .png. Usage: heat [PICTURE.png] [STEPS]").into());
+    }
     let steps: u32 = match arguments.next() {
         Some(steps) => steps.parse().map_err(|error| format!("STEPS is {steps:?}: {error}"))?,
         None => 2000,

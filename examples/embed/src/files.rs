@@ -61,7 +61,7 @@ impl ModelFiles {
         if model.is_dir() {
             return Ok(Self::in_folder(model));
         }
-        let name = model.to_str().filter(|name| is_hub_name(name));
+        let name = model.to_str().filter(|name| is_hub_name(name) && !model.exists());
         let name = name.ok_or_else(|| LoadError::NoSuchModel(model.display().to_string()))?;
         let get = async |file| {
             let cause = |error: Fatal| with_sources(&*error);

@@ -42,16 +42,16 @@ impl Tokenizer {
     /// If the tokenizer has no token for a part of it, and none for unknown words.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Fatal> {
         // Tokenizing takes hundreds of bytes for each one of text, so a long text is tried from its
-        // front. Words are split at spaces, so what follows one can't change the tokens before it.
-        let mut enough = 16 * MAX_TOKENS;
+        // front. A cut changes only the word that it is in, so once twice the front gives the same
+        // full set of tokens, the rest can't change them.
+        let (mut enough, mut before) = (8 * MAX_TOKENS, Vec::new());
         loop {
-            let space = text.bytes().skip(enough).position(|byte| matches!(byte, b' ' | b'\n'));
-            let front = space.map_or(text, |space| &text[..enough + space]);
-            let encoding = self.0.encode_fast(front, true)?;
-            if encoding.len() == MAX_TOKENS || front.len() == text.len() {
-                return Ok(encoding.get_ids().to_vec());
+            let front = &text[..text.floor_char_boundary(enough)];
+            let ids = self.0.encode_fast(front, true)?.get_ids().to_vec();
+            if front.len() == text.len() || (ids.len() == MAX_TOKENS && ids == before) {
+                return Ok(ids);
             }
-            enough = 4 * front.len();
+            (enough, before) = (2 * enough, ids);
         }
     }
 }

@@ -19,6 +19,7 @@ pub mod reference;
 mod refusal;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::{get, post};
@@ -33,6 +34,9 @@ pub use refusal::Refusal;
 
 /// Any error that ends the program.
 pub type Fatal = Box<dyn std::error::Error + Send + Sync>;
+
+/// How long clients get to take their answers once the service has stopped and its work is done.
+const LAST_CALL: Duration = Duration::from_secs(10);
 
 /// The service on one device.
 #[derive(Clone, Debug)]
@@ -68,7 +72,8 @@ impl Service {
         })
     }
 
-    /// Serves until `shutdown` resolves and the requests under way have been answered.
+    /// Serves until `shutdown` resolves and the requests under way have been answered. Clients that
+    /// stall get ten seconds more.
     ///
     /// # Errors
     ///
@@ -78,7 +83,8 @@ impl Service {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let stopping = self.stopping.clone();
+        let (stopping, requests) = (self.stopping.clone(), self.requests.clone());
+        let mut has_stopped = stopping.subscribe();
         let router = Router::new()
             .route("/", get(monitoring::page))
             .route("/edges", post(edges::handle))
@@ -91,6 +97,15 @@ impl Service {
             shutdown.await;
             stopping.send_replace(true);
         });
-        server.await
+        // A client that never finishes its headers, or never reads, must not keep the process alive.
+        let overdue = async {
+            drop(has_stopped.wait_for(|&stopping| stopping).await);
+            let _idle = requests.acquire_many(MAX_REQUESTS as u32).await;
+            tokio::time::sleep(LAST_CALL).await;
+        };
+        tokio::select! {
+            served = server => served,
+            () = overdue => Ok(()),
+        }
     }
 }

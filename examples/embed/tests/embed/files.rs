@@ -106,5 +106,10 @@ async fn a_long_text_is_cut_at_the_limit_and_keeps_its_end_mark() {
     }
     let sparse = text(0, 300).replace(' ', &" ".repeat(100));
     assert_eq!(tokenizer.encode(&sparse).unwrap(), wanted);
+    // The last word that is kept lies across each place at which the text is cut in turn.
+    let (kept, whole) = (text(0, MAX_TOKENS - 2).len(), text(0, 3000));
+    for end in (2045..2055).chain(4093..4103) {
+        assert_eq!(tokenizer.encode(&(" ".repeat(end - kept) + &whole)).unwrap(), wanted, "{end}");
+    }
     assert_eq!(tokenizer.encode("").unwrap(), [1, 2]);
 }

@@ -124,3 +124,16 @@ fn a_damaged_header_is_the_senders_fault_and_never_a_panic() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_client_that_never_finishes_its_headers_does_not_hold_up_shutdown() {
+    let server = Server::start().await;
+    let mut stalled = TcpStream::connect(server.address).await.unwrap();
+    stalled.write_all(b"POST /edges HTTP/1.1\r\n").await.unwrap();
+    // By the time this is answered, the service has begun to read the other.
+    assert_eq!(server.get("/healthz").await.0, 200);
+    tokio::time::pause();
+    drop(server.stop);
+    let stopped = tokio::time::timeout(std::time::Duration::from_secs(60), server.task).await;
+    stopped.expect("the service is still waiting").unwrap().unwrap();
+}
