@@ -62,10 +62,8 @@ async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool>
         Ok(device) => works &= check_device(out, "cpu", &device).await?,
         Err(error) => {
             entry(out, "absent", "cpu", &[&error.to_string()])?;
-            advise(
-                out,
-                "Install LLVM 22 (llvm-22-dev, or llvm@22 in Homebrew), and build with the `cpu` feature.",
-            )?;
+            let usual = "Install LLVM 22 (llvm-22-dev, or llvm@22 in Homebrew), and build with the `cpu` feature.";
+            advise(out, &setting_advice(&error).unwrap_or(usual.into()))?;
         }
     }
     match Device::best().await {
@@ -75,7 +73,11 @@ async fn check_devices(out: &mut impl Write, cards: &[Card]) -> io::Result<bool>
         Err(error) => {
             works = false;
             entry(out, "FAILED", "Device::best()", &[&error.to_string()])?;
-            advise(out, "Set MILLSTREAM_DEVICE to a device above that works, or unset it.")?;
+            let usual = match env::var_os("MILLSTREAM_DEVICE") {
+                Some(_) => "Set MILLSTREAM_DEVICE to a device above that works, or unset it.",
+                None => "Get one of the devices above to work.",
+            };
+            advise(out, &setting_advice(&error).unwrap_or(usual.into()))?;
         }
     }
     Ok(works)
@@ -149,6 +151,13 @@ async fn check_counters(out: &mut impl Write, cards: &[Card]) -> io::Result<()> 
         }
     }
     Ok(())
+}
+
+/// What to do about an error that one of the CPU device's variables has caused.
+fn setting_advice(error: &millstream::Error) -> Option<String> {
+    let is_named = |variable: &&str| error.to_string().contains(variable);
+    let variable = ["MILLSTREAM_THREADS", "MILLSTREAM_CPU"].into_iter().find(is_named)?;
+    Some(format!("Correct {variable}, or unset it."))
 }
 
 fn cuda_advice(has_card: bool, has_mask: bool) -> &'static str {

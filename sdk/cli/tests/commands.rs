@@ -44,6 +44,16 @@ fn doctor_fails_when_the_device_that_was_asked_for_is_missing() {
 }
 
 #[test]
+fn doctor_blames_a_bad_setting_and_not_llvm() {
+    for variable in ["MILLSTREAM_THREADS", "MILLSTREAM_CPU"] {
+        let (status, report) = run(command("doctor").env(variable, "0"));
+        assert_eq!(status, Some(1), "{report}");
+        assert_eq!(report.matches(&format!("Correct {variable}")).count(), 2, "{report}");
+        assert!(!report.contains("Install LLVM"), "{report}");
+    }
+}
+
+#[test]
 fn top_prints_the_asked_number_of_json_lines_for_each_card() {
     let (status, printed) = run(&mut command("top --json --period 0.1 --count 3"));
     assert_eq!(status, Some(0), "{printed}");

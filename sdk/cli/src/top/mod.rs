@@ -4,6 +4,8 @@ mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures::executor::block_on_stream;
@@ -13,6 +15,8 @@ use millstream_counters::{Card, MIN_PERIOD, Reading, cards, watch};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use self::view::View;
 
@@ -69,18 +73,35 @@ pub(crate) fn show(period: Duration) -> io::Result<()> {
             "top draws on a terminal; for a pipe or a file, use: millstream top --json",
         ));
     }
+    let is_killed = watch_signals()?;
     let outcome = ratatui::try_init()
-        .and_then(|mut terminal| interact(&mut terminal, period.max(MIN_PERIOD)));
+        .and_then(|mut terminal| interact(&mut terminal, period.max(MIN_PERIOD), &is_killed));
     ratatui::restore();
     outcome
 }
 
-fn interact(terminal: &mut DefaultTerminal, period: Duration) -> io::Result<()> {
+/// A flag that is set when the process is asked to end, so that it can restore the terminal first.
+fn watch_signals() -> io::Result<Arc<AtomicBool>> {
+    let is_killed = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register(signal, is_killed.clone())?;
+    }
+    // Waiting for a key would spin on a terminal that is gone, so this ends it even under `nohup`.
+    #[cfg(unix)]
+    flag::register_conditional_shutdown(signal_hook::consts::SIGHUP, 129, Arc::new(true.into()))?;
+    Ok(is_killed)
+}
+
+fn interact(
+    terminal: &mut DefaultTerminal,
+    period: Duration,
+    is_killed: &AtomicBool,
+) -> io::Result<()> {
     let cards = cards();
     let mut readings = readings(&cards, period, usize::MAX);
     let mut view = View::new(cards, period);
     let mut changed = true;
-    loop {
+    while !is_killed.load(Ordering::Relaxed) {
         while let Some(Some((index, reading))) = readings.next().now_or_never() {
             view.record(index, reading);
             changed = true;
@@ -104,6 +125,7 @@ fn interact(terminal: &mut DefaultTerminal, period: Duration) -> io::Result<()> 
             }
         }
     }
+    Ok(())
 }
 
 #[cfg(test)]
