@@ -3,7 +3,7 @@
 use millstream_ir::{Access, Atomic, Binary, Memory, Op, Reduce, Value};
 
 use super::{Emitter, LANES};
-use crate::text::{Hint, Place, Ty, Val};
+use crate::text::{Place, Ty, Val};
 
 impl Emitter<'_> {
     pub(super) fn atomic(&mut self, result: Value, op: Op) -> Val {
@@ -36,24 +36,20 @@ impl Emitter<'_> {
             update(this, Val::u32(0), &args)
         };
         match op {
-            Op::Atomic(kind, _, value) if self.whole_ty(at.index).lanes() == 1 => match kind {
-                Atomic::Add if ty.is_int() => {
-                    let (first, through) = (together(self, Reduce::Sum, value), self.scan(value));
-                    let own = self.whole(value);
-                    let before = self.f.sub(through, own);
-                    return self.f.add(first, before);
-                }
-                Atomic::Add if is_contended => return self.add_in_turn(at, value),
-                Atomic::Min | Atomic::Max if !is_used => {
-                    together(
-                        self,
-                        if kind == Atomic::Min { Reduce::Min } else { Reduce::Max },
-                        value,
-                    );
-                    return none;
-                }
-                _ => {}
-            },
+            _ if self.whole_ty(at.index).lanes() > 1 => {}
+            Op::Atomic(Atomic::Add, _, value) if ty.is_int() => {
+                let (first, through) = (together(self, Reduce::Sum, value), self.scan(value));
+                let own = self.whole(value);
+                let before = self.f.sub(through, own);
+                return self.f.add(first, before);
+            }
+            Op::Atomic(Atomic::Add, _, value) if is_contended => {
+                return self.add_in_turn(at, value);
+            }
+            Op::Atomic(kind @ (Atomic::Min | Atomic::Max), _, value) if !is_used => {
+                together(self, if kind == Atomic::Min { Reduce::Min } else { Reduce::Max }, value);
+                return none;
+            }
             _ => {}
         }
         let operands: Vec<Value> = op.operands().collect();
@@ -70,21 +66,15 @@ impl Emitter<'_> {
         let place = self.place(at.memory, index, Val::u32(0));
         let seen = self.f.load(ty.into(), place);
         let seen = self.f.freeze(seen);
-        let (guess, done) = (self.f.slot_with(seen), self.f.block());
-        let retry = self.f.loop_head();
-        let expected = self.f.get(guess);
-        let sum = self.f.slot_with(expected);
+        let exchange = self.f.begin_exchange(seen);
+        let sum = self.f.slot_with(exchange.expected);
         let olds = self.by_lanes(self.mask, &[value], ty, |this, _, args| {
             let old = this.f.get(sum);
             this.f.update(sum, Binary::Add, args[0]);
             old
         });
         let wanted = self.f.get(sum);
-        let found = self.f.compare_exchange(place.pointer, expected, wanted, "");
-        self.f.set(guess, found);
-        let same = self.f.same_bits(found, expected);
-        self.f.branch(same, done, retry, Hint::Rolled);
-        self.f.enter(done);
+        self.f.end_exchange(exchange, place.pointer, wanted, "");
         olds
     }
 

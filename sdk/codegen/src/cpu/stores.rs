@@ -149,7 +149,7 @@ impl Emitter<'_> {
             allowed = self.f.and(allowed, inside);
         }
         self.f.require(allowed, otherwise, Hint::Likely);
-        let (mask, fields) = (self.lanes_of(self.mask, parts[0].1.scalar()), length / runs.width());
+        let (mask, fields) = (self.active_lanes(parts[0].1.scalar()), length / runs.width());
         for (run, &(place, part)) in (0..).zip(parts) {
             let lanes = (run * length..(run + 1) * length).map(|scalar| scalar / fields);
             let (mask, old) = (self.f.shuffle(mask, mask, lanes), self.f.load(part.ty, place));

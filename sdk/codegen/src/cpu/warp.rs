@@ -21,12 +21,13 @@ impl Emitter<'_> {
 
     /// `new` in the active lanes, and `old` in the others.
     pub(super) fn blend(&mut self, new: Val, old: Val) -> Val {
-        let active = self.lanes_of(self.mask, new.scalar());
+        let active = self.active_lanes(new.scalar());
         self.f.select(active, new, old)
     }
 
-    /// A mask as a vector of `Bool`, for choosing between scalars of type `ty`.
-    pub(super) fn lanes_of(&mut self, mask: Val, ty: Scalar) -> Val {
+    /// The mask as a vector of `Bool`, for choosing between scalars of type `ty`.
+    pub(super) fn active_lanes(&mut self, ty: Scalar) -> Val {
+        let mask = self.mask;
         // Without mask registers, LLVM may widen the bits to bytes one at a time.
         if ty.bits() >= 32 || self.features.has_mask_registers() || mask == ALL_LANES {
             self.f.unpack_mask(mask)

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use millstream_ir::{Atomic, Binary, Compare, Kernel, Memory, Scalar, Space};
 
 use super::value::Name;
-use super::{Function, Hint, Ty, Val, list};
+use super::{Block, Function, Hint, Ty, Val, list};
 
 /// A variable on the stack.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,15 @@ pub(crate) struct Place {
     pub(crate) align: u32,
     /// The metadata that lists its alias scope, and that which lists all the others.
     pub(crate) scopes: Option<(u32, u32)>,
+}
+
+/// A loop of compare-and-exchange that has begun.
+#[derive(Debug)]
+pub(crate) struct Exchange {
+    pub(crate) expected: Val,
+    guess: Slot,
+    retry: Block,
+    done: Block,
 }
 
 impl Place {
@@ -190,10 +199,27 @@ impl Function {
 
     /// Starts from a guess that memory holds `value`, so the first exchange serves as the load.
     fn atomic_by_exchange(&mut self, op: Binary, pointer: Val, value: Val, scope: &str) -> Val {
-        let (guess, done) = (self.slot_with(value), self.block());
+        let exchange = self.begin_exchange(value);
+        let wanted = self.binary(op, exchange.expected, value);
+        self.end_exchange(exchange, pointer, wanted, scope)
+    }
+
+    /// Begins a loop that works out what memory should hold from what it is expected to hold.
+    pub(crate) fn begin_exchange(&mut self, first_guess: Val) -> Exchange {
+        let (guess, done) = (self.slot_with(first_guess), self.block());
         let retry = self.loop_head();
-        let expected = self.get(guess);
-        let wanted = self.binary(op, expected, value);
+        Exchange { expected: self.get(guess), guess, retry, done }
+    }
+
+    /// Stores `wanted` if the guess was right, and else goes round again. Gives what memory held.
+    pub(crate) fn end_exchange(
+        &mut self,
+        exchange: Exchange,
+        pointer: Val,
+        wanted: Val,
+        scope: &str,
+    ) -> Val {
+        let Exchange { expected, guess, retry, done } = exchange;
         let found = self.compare_exchange(pointer, expected, wanted, scope);
         self.set(guess, found);
         let same = self.same_bits(found, expected);

@@ -218,17 +218,21 @@ impl Generator<'_> {
         self.b.cast(few, ty)
     }
 
-    fn begin_while(&mut self, spread: Spread) {
+    pub(super) fn end_loop_if(&mut self, is_over: Value) {
         let (end, _) = *self.scope.labels.last().expect("a loop is inside its block");
+        self.b.begin_if(is_over);
+        self.b.jump(end);
+        self.b.end_if();
+    }
+
+    fn begin_while(&mut self, spread: Spread) {
         let (ty, one) = (Scalar::U32, self.b.u32(1));
         let rounds = self.few(ty, spread);
         let left = self.b.var(rounds);
         self.b.begin_loop();
         let now = self.b.get(left);
         let is_over = self.b.lt(now, one);
-        self.b.begin_if(is_over);
-        self.b.jump(end);
-        self.b.end_if();
+        self.end_loop_if(is_over);
         let next = self.b.sub(now, one);
         self.b.set(left, next);
         self.scope.counters.push((now, spread));

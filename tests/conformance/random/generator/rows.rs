@@ -60,14 +60,11 @@ impl Generator<'_> {
         if !self.rng.one_in(4) {
             return self.b.begin_for(zero, rounds, one);
         }
-        let (end, _) = *self.scope.labels.last().expect("a loop is inside its block");
         let var = self.b.var(zero);
         self.b.begin_loop();
         let count = self.b.release(var);
         let is_over = self.b.le(rounds, count);
-        self.b.begin_if(is_over);
-        self.b.jump(end);
-        self.b.end_if();
+        self.end_loop_if(is_over);
         let next = self.b.add(count, one);
         self.b.set(var, next);
         count
