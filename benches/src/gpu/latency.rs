@@ -27,7 +27,7 @@ pub(super) async fn tiny(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
 
     // These three run one kernel on one buffer.
     let peers = built(&[CUDA_ASYNC, RAW, BLOCKING]);
-    let mut race = suite.race(15, &[&peers[..], &built(&[CUBECL])].concat());
+    let mut race = suite.race(45, &[&peers[..], &built(&[CUBECL])].concat());
     let mut times = [0.0; LAUNCHES];
     while let Some(who) = race.turn() {
         for time in &mut times {

@@ -16,17 +16,18 @@ impl CudaQueue {
     }
 
     /// Publishes a marked point that the lane has signalled, unless another thread is asking.
-    pub(super) fn take_signal(&self, point: u64, pending_at: Nanos) -> Result<()> {
+    /// Only a signal that `is_fresh` tells how long the work took.
+    pub(super) fn take_signal(&self, point: u64, now: Nanos, is_fresh: bool) -> Result<()> {
         let Some(_asker) = self.asker.try_lock() else { return Ok(()) };
         let count = {
             let mut flight = self.flight.lock();
             let count = flight.marks.partition_point(|mark| mark.point <= point);
-            if count == 1 {
-                flight.pending_at = pending_at;
+            if count == 1 && is_fresh {
+                flight.pending_at = now;
             }
             count
         };
-        self.retire(count, pending_at)
+        self.retire(count, now)
     }
 
     /// Asks the device, unless another thread is doing so, and says whether the queue has moved.

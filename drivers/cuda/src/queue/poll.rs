@@ -53,9 +53,10 @@ impl CudaQueue {
 
         let alone =
             self.accepted.load(SeqCst) == point && device.load.load(Relaxed) <= point - reached;
-        if alone && is_near && now < self.yielded_at.load(Relaxed) + LONGEST_TURN {
-            self.spin(point, now)?;
-        } else if now >= self.asked_at.load(Relaxed) + BETWEEN_QUESTIONS {
+        if alone && is_near {
+            let may_stay = now < self.yielded_at.load(Relaxed) + LONGEST_TURN;
+            self.spin(point, now, if may_stay { LONGEST_SPIN } else { 0 })?;
+        } else if self.is_time_to_ask(now) {
             self.ask()?;
         }
         if self.has_news() || self.reached() >= point {
@@ -65,25 +66,36 @@ impl CudaQueue {
         Ok(if is_near { Advice::Spin } else { Advice::Park })
     }
 
-    /// Waits for the last point without a break, for about as long as a few launches take. Nothing
-    /// else is on the device, and a yield would have the executor wake another thread.
-    fn spin(&self, point: u64, mut now: Nanos) -> Result<()> {
+    /// Waits for the last point without a break, for at most `longest`. Nothing else is on the
+    /// device. With no time to wait it still asks for the signal, which then comes during the yield.
+    fn spin(&self, point: u64, mut now: Nanos, longest: Nanos) -> Result<()> {
+        // A signal that was asked for before a yield may have come at any time since.
+        let mut is_fresh = self.signalled.load(Relaxed) != point;
         // A signal comes a while after it is asked for, even if the work is long over.
-        if now >= self.asked_at.load(Relaxed) + BETWEEN_QUESTIONS && self.ask()? {
+        if is_fresh && self.is_time_to_ask(now) && self.ask()? {
             return Ok(());
         }
-        let until = now + LONGEST_SPIN;
+        let until = now + longest;
         let lane = self.lane.get().filter(|_| self.request_signal(point));
         while now < until && self.reached() < point {
             match lane {
-                Some(lane) if lane.has_signalled(point) => return self.take_signal(point, now),
+                Some(lane) if lane.has_signalled(point) => {
+                    return self.take_signal(point, now, is_fresh);
+                }
                 Some(_) => std::hint::spin_loop(),
                 None => drop(self.ask()?),
             }
-            now = clock::now();
+            (now, is_fresh) = (clock::now(), true);
         }
         // No signal comes from a lost device.
-        self.ask().map(drop)
+        if self.is_time_to_ask(now) {
+            self.ask()?;
+        }
+        Ok(())
+    }
+
+    fn is_time_to_ask(&self, now: Nanos) -> bool {
+        now >= self.asked_at.load(Relaxed) + BETWEEN_QUESTIONS
     }
 
     /// Has the lane signal `point` if that is the last one, and says whether it will.
