@@ -6,6 +6,8 @@ use std::ops::Range;
 /// Values over disjoint ranges, none of them empty. A gap stands for the default value.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RangeMap<V> {
+    /// The one range, while `ranges` is empty. Most work touches whole buffers, and needs no tree.
+    only: Option<(Range<u64>, V)>,
     /// The end and the value of each range, by its start.
     ranges: BTreeMap<u64, (u64, V)>,
 }
@@ -13,13 +15,18 @@ pub(crate) struct RangeMap<V> {
 impl<V: Clone + Default> RangeMap<V> {
     /// The values in `range`, each with its part of it, in order.
     pub(crate) fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &V)> {
+        let only = self.only.iter().map(|(only, value)| (only.start, only.end, value));
         let ranges = self.ranges.range(self.first_touching(range.start)..range.end);
-        ranges
-            .map(move |(start, (end, value))| (range.start.max(*start)..range.end.min(*end), value))
+        only.chain(ranges.map(|(start, (end, value))| (*start, *end, value)))
+            .map(move |(start, end, value)| (range.start.max(start)..range.end.min(end), value))
+            .filter(|(part, _)| !part.is_empty())
     }
 
     /// Changes the value of every part of `range`, gaps included.
     pub(crate) fn edit(&mut self, range: Range<u64>, mut edit: impl FnMut(Range<u64>, &mut V)) {
+        if self.is_empty() {
+            self.only = Some((range.clone(), V::default()));
+        }
         if let Some(value) = self.exactly(&range) {
             return edit(range, value);
         }
@@ -42,7 +49,9 @@ impl<V: Clone + Default> RangeMap<V> {
         new: V,
         mut old: impl FnMut(Range<u64>, &V),
     ) {
-        if let Some(value) = self.exactly(&range) {
+        if self.is_empty() {
+            return self.only = Some((range, new));
+        } else if let Some(value) = self.exactly(&range) {
             old(range, value);
             *value = new;
             return;
@@ -63,7 +72,7 @@ impl<V: Clone + Default> RangeMap<V> {
     {
         if let Some(value) = self.exactly(&range) {
             edit(value);
-            if *value == V::default() {
+            if *value == V::default() && self.only.take().is_none() {
                 self.ranges.remove(&range.start);
             }
             return;
@@ -91,7 +100,14 @@ impl<V: Clone + Default> RangeMap<V> {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.only.is_none() && self.ranges.is_empty()
+    }
+
     fn exactly(&mut self, range: &Range<u64>) -> Option<&mut V> {
+        if let Some((only, value)) = &mut self.only {
+            return (only == range).then_some(value);
+        }
         self.ranges
             .get_mut(&range.start)
             .filter(|(end, _)| *end == range.end)
@@ -104,7 +120,11 @@ impl<V: Clone + Default> RangeMap<V> {
         before.filter(|(_, (end, _))| *end > at).map_or(at, |(start, _)| *start)
     }
 
+    /// Makes sure that all ranges are in the tree, and that none has `at` inside it.
     fn split(&mut self, at: u64) {
+        if let Some((Range { start, end }, value)) = self.only.take() {
+            self.ranges.insert(start, (end, value));
+        }
         if let Some((_, (end, value))) = self.ranges.range_mut(..at).next_back()
             && *end > at
         {
@@ -123,11 +143,16 @@ mod tests {
 
     #[test]
     fn random_changes_match_an_array_of_bytes() {
+        // The smaller a map is, the more often it has one range or none.
+        [2, 4, 40].into_iter().for_each(change_at_random);
+    }
+
+    fn change_at_random(size: usize) {
         let mut random = StdRng::seed_from_u64(1);
-        let (mut map, mut bytes) = (RangeMap::<u8>::default(), [0u8; 40]);
+        let (mut map, mut bytes) = (RangeMap::<u8>::default(), vec![0u8; size]);
         for _ in 0..5000 {
-            let start = random.random_range(0..39);
-            let end = random.random_range(start + 1..=40);
+            let start = random.random_range(0..size);
+            let end = random.random_range(start + 1..=size);
             let (range, value) = (start as u64..end as u64, random.random_range(0..3));
             match random.random_range(0..3) {
                 0 => {
@@ -142,8 +167,10 @@ mod tests {
                 }
                 _ => map.tidy(range, |_| ()),
             }
-            let mut seen = [0; 40];
-            for (part, value) in map.within(start as u64..40).chain(map.within(0..end as u64)) {
+            let mut seen = vec![0; size];
+            for (part, value) in
+                map.within(start as u64..size as u64).chain(map.within(0..end as u64))
+            {
                 seen[part.start as usize..part.end as usize].fill(*value);
             }
             assert_eq!(seen, bytes);
