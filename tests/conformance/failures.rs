@@ -96,6 +96,30 @@ async fn end_states_are_final() {
 }
 
 #[tokio::test]
+async fn a_launch_that_succeeded_long_ago_says_so_and_touches_no_later_work() {
+    let stream = device().await.stream();
+    let [mut y] = buffers(&stream).await;
+    let old: Vec<_> = (0..3000).map(|_| stream.launch(increment(&mut y).over(8))).collect();
+    stream.sync().await.unwrap();
+    stream.device().trim().await.unwrap();
+    assert!(old.iter().all(|launch| launch.state() == LaunchState::Completed));
+
+    let gate = Gate::on(&stream);
+    let new: Vec<_> = (0..3000).map(|_| stream.launch(increment(&mut y).over(8))).collect();
+    for (index, launch) in old.into_iter().enumerate() {
+        assert!(!launch.cancel() && launch.failure().is_none());
+        match index % 2 {
+            0 => drop(launch.cancel_on_drop()),
+            _ => launch.await.unwrap(),
+        }
+    }
+    assert!(new.iter().all(|launch| launch.state() == LaunchState::Queued));
+    drop(gate);
+    futures::future::try_join_all(new).await.unwrap();
+    assert_eq!(stream.read(&y).await.unwrap(), [6000; 8]);
+}
+
+#[tokio::test]
 async fn launches_that_are_dropped_behind_a_slow_one_never_run() {
     let device = device().await;
     let stream = device.stream();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use millstream_driver::{
-    Advice, Error, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
+    Advice, Error, Failure, Observer, Priority, Queue, Result, Submission, Submitted, Watch,
 };
 
 use crate::log::Event;
@@ -83,7 +83,9 @@ impl Queue for CheckQueue {
     }
 
     /// The observer hears of every point anyway.
-    fn watch(&self, _: u64) {}
+    fn watch(&self, _: u64) -> Watch {
+        Watch::MayBeReached
+    }
 
     fn progress(&self, failures: &mut Vec<Failure>) -> Result<u64> {
         let mut state = self.owner.0.lock();

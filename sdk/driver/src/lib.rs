@@ -43,4 +43,6 @@ pub use driver::{ALIGNMENT, COMPILER_STACK_BYTES, Driver, Module, Place, block_s
 pub use error::{Error, Result};
 pub use handle::{Graph, Program, Timestamp};
 pub use info::{Info, Kind};
-pub use queue::{Advice, Cause, Failure, Observer, Priority, Queue, Submission, Submitted, Wait};
+pub use queue::{
+    Advice, Cause, Failure, Observer, Priority, Queue, Submission, Submitted, Wait, Watch,
+};

@@ -101,6 +101,16 @@ pub enum Advice {
     Park,
 }
 
+/// How the runtime will hear of a point that it watches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    /// The driver will call the queue's [`Observer`] once the point is reached.
+    WillNotify,
+    /// The runtime calls [`Queue::progress`] next, so a point that it will report needs no call.
+    /// This answer is always right, and costs a turn at the runtime's lock.
+    MayBeReached,
+}
+
 /// A command, or a node of a replay, that didn't succeed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -127,9 +137,9 @@ pub enum Cause {
 
 /// An ordered line of commands on a device.
 ///
-/// No method blocks. Calls of `submit` on one queue never overlap, nor do calls of `progress`;
-/// anything else may, from any thread. The runtime drops a queue only when all its points are
-/// reported or the device is lost.
+/// No method blocks. Calls of `submit` and `jot` on one queue never overlap, nor do calls of
+/// `progress`; anything else may, from any thread. The runtime drops a queue only when all its points
+/// are reported or the device is lost.
 ///
 /// Every point is reported in the end. If nobody polls or watches, the driver still calls the
 /// [`Observer`] within a millisecond or two of the queue running dry; it needn't be prompter, and
@@ -150,8 +160,22 @@ pub trait Queue: Any + Debug + Send + Sync {
     /// conflicts with it is earlier on this queue, is covered by `waits`, or has been reported.
     unsafe fn submit(&self, submission: Submission<'_>) -> Result<Submitted>;
 
+    /// Accepts a command as `submit` would if that takes no more than writing it down, and says
+    /// whether it did. If not, `submit` is given the command next.
+    ///
+    /// This is called under the runtime's lock, which saves giving that up and taking it again. So
+    /// it makes no call to the device, and waits for no lock that is held across one.
+    ///
+    /// # Safety
+    ///
+    /// As for `submit`.
+    unsafe fn jot(&self, submission: &Submission<'_>) -> bool {
+        let _ = submission;
+        false
+    }
+
     /// Asks that `point`, the last one accepted, can be seen to be reached without waiting for the
-    /// commands after it. The runtime calls this just before the next `submit`, on the same thread,
+    /// commands after it. The runtime calls this just before the next `jot`, under the same lock,
     /// when someone may yet wait for the point. It may be wanted already.
     fn want(&self, point: u64) {
         let _ = point;
@@ -173,9 +197,8 @@ pub trait Queue: Any + Debug + Send + Sync {
     }
 
     /// Asks for a prompt call of the [`Observer`] once the accepted `point`, which is wanted from
-    /// now on, is reached. Several points may be watched at once, each perhaps many times. The
-    /// runtime calls `progress` afterwards, so a point that it would report needs no call.
-    fn watch(&self, point: u64);
+    /// now on, is reached. Several points may be watched at once, each perhaps many times.
+    fn watch(&self, point: u64) -> Watch;
 
     /// The last point that is known to be reached, which never goes down. Appends to `failures`
     /// those up to that point that it hasn't given before, in order of point. What the commands

@@ -8,6 +8,22 @@ pub(crate) use modelled::{Mutex, MutexGuard, model};
 #[cfg(not(test))]
 pub(crate) use {plain::Mutex, std::sync::MutexGuard};
 
+/// Starts to bring a value into this core's cache, to be written.
+///
+/// What a busy lock guards was last written by another core. Asked for together as the lock is
+/// taken, its lines come in about the time of one.
+#[inline]
+pub(crate) fn prefetch<T>(value: &T) {
+    for offset in (0..size_of::<T>()).step_by(64) {
+        let _line = std::ptr::from_ref(value).wrapping_byte_add(offset);
+        // SAFETY: the instruction is a hint, which changes nothing and can't fault.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
 mod plain {
     use std::sync::{MutexGuard, PoisonError};
 
@@ -27,10 +43,12 @@ mod plain {
         }
 
         /// The lock is held for well under a microsecond, and a thread that sleeps on it loses tens.
+        /// Each try takes its cache line from the holder, and each change of hands all that it guards,
+        /// so the tries are far apart.
         #[cold]
         fn lock_contended(&self) -> MutexGuard<'_, T> {
-            for attempt in 0..100 {
-                (0..=attempt.min(7)).for_each(|_| std::hint::spin_loop());
+            for attempt in 0..16 {
+                (0..4 << attempt.min(4)).for_each(|_| std::hint::spin_loop());
                 if let Ok(guard) = self.0.try_lock() {
                     return guard;
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use millstream_driver::{
-    Advice, Command, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
+    Advice, Command, Failure, Observer, Priority, Queue, Result, Submission, Submitted, Watch,
 };
 
 use super::board::{SlotId, Stages, Work};
@@ -118,8 +118,9 @@ impl Queue for CpuQueue {
         Advice::Park
     }
 
-    fn watch(&self, point: u64) {
+    fn watch(&self, point: u64) -> Watch {
         lock(&self.pool.0.board).watch(self.slot, point);
+        Watch::MayBeReached
     }
 
     fn progress(&self, failures: &mut Vec<Failure>) -> Result<u64> {

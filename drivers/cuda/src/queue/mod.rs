@@ -21,7 +21,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 use millstream_driver::{
-    Advice, Failure, Observer, Priority, Queue, Result, Submission, Submitted,
+    Advice, Failure, Observer, Priority, Queue, Result, Submission, Submitted, Watch,
 };
 
 use crate::clock;
@@ -146,6 +146,17 @@ impl Queue for CudaQueue {
         submitted
     }
 
+    unsafe fn jot(&self, submission: &Submission<'_>) -> bool {
+        let is_taken = self.fed.load(SeqCst)
+            && self.device.context.health().is_ok()
+            && !self.is_crowded_out(submission.point)
+            && self.hand_over(submission);
+        if is_taken {
+            self.device.reactor.follow(self);
+        }
+        is_taken
+    }
+
     fn want(&self, point: u64) {
         self.wanted.store(point, SeqCst);
     }
@@ -173,7 +184,7 @@ impl Queue for CudaQueue {
         drop(unwanted);
     }
 
-    fn watch(&self, point: u64) {
+    fn watch(&self, point: u64) -> Watch {
         let mut flight = self.flight.lock();
         let (reached, last) = (self.reached(), self.watched.fetch_max(point, SeqCst));
         // A future that was reminded and parks again has given the point back to the reactor.
@@ -184,6 +195,7 @@ impl Queue for CudaQueue {
             drop(flight);
             self.look_by(look);
         }
+        if point > self.reached() { Watch::WillNotify } else { Watch::MayBeReached }
     }
 
     fn progress(&self, failures: &mut Vec<Failure>) -> Result<u64> {

@@ -47,7 +47,7 @@ impl CudaQueue {
         let (device, point) = (self.device, submission.point);
         device.context.health()?;
         let (last, reached) = (point - 1, self.reached());
-        if last - reached >= FAIR_SHARE && device.load.load(Relaxed) >= CROWD {
+        if self.is_crowded_out(point) {
             let busy = self.turn_away();
             self.watch(reached + (last - reached) / 2);
             return Ok(busy);
@@ -123,6 +123,11 @@ impl CudaQueue {
             let _ = self.ask();
         }
         Ok(Submitted::Accepted)
+    }
+
+    /// Whether `point` would be more than this queue's share of a crowded device.
+    pub(super) fn is_crowded_out(&self, point: u64) -> bool {
+        point - self.reached() > FAIR_SHARE && self.device.load.load(Relaxed) >= CROWD
     }
 
     /// Whether the `last` accepted point is to be marked before another command follows it.

@@ -116,6 +116,28 @@ fn a_launch_that_must_succeed_is_never_put_off() {
 }
 
 #[test]
+fn only_a_feeder_takes_a_launch_under_the_runtimes_lock_and_none_after_a_loss() {
+    let (gpu, target) = (Gpu::new(), cell(0));
+    let jot = |line: &mut Line, digit| {
+        let command = Command::Launch { program: &gpu.probe, words: &words(digit, target, false) };
+        let usual = Submission { in_flight: 100, ..Submission::new(line.point + 1, &[], command) };
+        // SAFETY: the cell is leaked.
+        let is_taken = unsafe { line.queue.jot(&usual) };
+        line.point += u64::from(is_taken);
+        is_taken
+    };
+    let mut line = thronged(&gpu);
+    line.submit(Command::Marker);
+    assert!(!jot(&mut line, 1));
+    hand_over(&gpu, &mut line, 0, |line| assert!(jot(line, 2) && jot(line, 3)));
+    assert_eq!((line.finish(), peek(target)), (Ok(Vec::new()), 23));
+    hand_over(&gpu, &mut line, 0, |line| {
+        gpu.driver.device.context.lose("the test says so".into());
+        assert!(!jot(line, 4));
+    });
+}
+
+#[test]
 fn launches_with_few_in_flight_stay_on_their_callers_thread() {
     let gpu = Gpu::new();
     let mut line = Line { in_flight: 8, ..thronged(&gpu) };

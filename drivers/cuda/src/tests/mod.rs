@@ -119,7 +119,13 @@ impl Line {
             ..Submission::new(self.point + 1, waits, command)
         };
         // SAFETY: tests name only memory that outlives their queues' work.
-        let submitted = unsafe { self.queue.submit(submission) }?;
+        let submitted = unsafe {
+            if self.queue.jot(&submission) {
+                Submitted::Accepted
+            } else {
+                self.queue.submit(submission)?
+            }
+        };
         self.point += u64::from(submitted == Submitted::Accepted);
         Ok(submitted)
     }

@@ -7,6 +7,7 @@ use super::hazards::{Finding, Health};
 use super::marks::Mark;
 use super::state::State;
 use super::{Access, LaneId, OpId, Position, Request, Role, Work};
+use crate::sync::prefetch;
 use crate::{Error, ErrorKind, LaunchState};
 
 impl State {
@@ -20,8 +21,10 @@ impl State {
         inside: Option<Position>,
         effects: &mut Effects,
     ) -> OpId {
-        let refusal = self.refusal(lane_id, request, accesses, inside);
+        self.prefetch(lane_id);
+        accesses.iter().for_each(|access| prefetch(&self.memories[access.memory as usize]));
         let id = self.ops.take();
+        let refusal = self.refusal(lane_id, request, accesses, inside);
         let (op, lane) = (&mut self.ops[id], &mut self.lanes[lane_id as usize]);
         lane.users += 1;
         op.at = Position { lane: lane_id, index: lane.tail() + 1 };

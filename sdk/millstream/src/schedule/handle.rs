@@ -1,9 +1,9 @@
 //! The scheduler's side of a `Launch`.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
-use millstream_driver::{Advice, Queue};
+use millstream_driver::{Advice, Queue, Watch};
 
 use super::effects::{Effect, Effects};
 use super::lane::Point;
@@ -21,24 +21,51 @@ pub(crate) struct Outcome {
     pub(crate) output: Option<Output>,
 }
 
+impl Outcome {
+    const SUCCESS: Self = Self { state: LaunchState::Completed, error: None, output: None };
+}
+
+/// Names an operation. One that succeeds with nothing to hand over gives up its slot at once, so
+/// the slot may be another's by now.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub(super) id: OpId,
+    pub(super) sequence: u64,
+}
+
 /// The one claim on an operation's outcome. Dropping it detaches the operation.
 pub(crate) struct Handle {
     scheduler: Arc<Scheduler>,
     /// `None` once the outcome has been taken.
-    op: Option<OpId>,
+    claim: Option<Claim>,
     /// What to ask the driver about, which takes no lock of the scheduler's.
     spinning: Option<(Arc<dyn Queue>, Point)>,
 }
 
 impl Handle {
-    pub(super) fn new(scheduler: Arc<Scheduler>, op: OpId) -> Self {
-        Self { scheduler, op: Some(op), spinning: None }
+    pub(super) fn new(scheduler: Arc<Scheduler>, claim: Claim) -> Self {
+        Self { scheduler, claim: Some(claim), spinning: None }
+    }
+
+    /// The claim, unless the operation is known to need nothing more.
+    fn open_claim(&self) -> Option<Claim> {
+        self.claim.filter(|claim| !self.scheduler.successes.has(claim.sequence))
     }
 
     /// Gives the outcome once, and is pending ever after.
     pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Outcome> {
-        let Some(id) = self.op else { return Poll::Pending };
-        for _ in 0..ROUNDS {
+        let outcome = match self.open_claim() {
+            Some(claim) => ready!(self.pursue(claim, context.waker())),
+            None if self.claim.is_some() => Outcome::SUCCESS,
+            None => return Poll::Pending,
+        };
+        (self.claim, self.spinning) = (None, None);
+        Poll::Ready(outcome)
+    }
+
+    /// Goes between the scheduler and the driver until the operation is over or has to be waited for.
+    fn pursue(&mut self, claim: Claim, waker: &Waker) -> Poll<Outcome> {
+        for round in 0..ROUNDS {
             let (mut asked, mut watched) = (None, None);
             if let Some((queue, at)) = &self.spinning {
                 asked = Some(at.lane);
@@ -46,67 +73,79 @@ impl Handle {
                     Advice::Spin => break,
                     Advice::Collect => {}
                     Advice::Park => {
-                        queue.remind(at.point, context.waker());
-                        queue.watch(at.point);
+                        queue.remind(at.point, waker);
+                        // After the first round, the operation has this very waker.
+                        if queue.watch(at.point) == Watch::WillNotify && round > 0 {
+                            self.spinning = None;
+                            return Poll::Pending;
+                        }
                         watched = Some(*at);
                     }
                 }
             }
             self.spinning = None;
             let prepare = |state: &mut State, effects: &mut Effects| {
+                let id = state.find(claim).inspect(|id| state.prefetch(state.ops[*id].at.lane));
                 asked.inspect(|lane| state.collect(*lane, effects));
-                state.await_op(id, effects);
+                id.inspect(|id| state.await_op(*id, effects));
             };
             let outcome = self.scheduler.update_then(prepare, |state, (), effects| {
+                let Some(id) = state.find(claim) else { return Some(Outcome::SUCCESS) };
                 if state.ops[id].state.is_final() {
                     return Some(state.take_outcome(id, effects));
                 }
-                match state.next_point(id).filter(|next| Some(*next) != watched) {
-                    Some(next) => {
-                        self.spinning = Some((state.lane(next.lane).queue().clone(), next))
-                    }
-                    None => state.ops[id].waker = Some(Waker::clone(context.waker())),
-                }
+                let next = state.next_point(id).filter(|next| Some(*next) != watched);
+                self.spinning = next.map(|next| (state.lane(next.lane).queue().clone(), next));
+                state.ops[id].waker = Some(waker.clone());
                 None
             });
             if let Some(outcome) = outcome {
-                self.op = None;
                 return Poll::Ready(outcome);
             } else if self.spinning.is_none() {
                 return Poll::Pending;
             }
         }
-        context.waker().wake_by_ref();
+        waker.wake_by_ref();
         Poll::Pending
+    }
+
+    /// Changes the operation, unless it has succeeded and given up its slot.
+    fn update<T>(&self, change: impl FnOnce(&mut State, OpId, &mut Effects) -> T) -> Option<T> {
+        let claim = self.open_claim()?;
+        self.scheduler.update(|state, effects| Some(change(state, state.find(claim)?, effects)))
     }
 
     /// The state, and the error if there is one by now.
     pub(crate) fn look(&self) -> (LaunchState, Option<Error>) {
-        let Some(id) = self.op else { return (LaunchState::Completed, None) };
-        let mut state = self.scheduler.state.lock();
-        state.see(id);
-        let op = &state.ops[id];
-        (op.state, op.error.clone().filter(|_| op.state.is_final()))
+        let seen = self.update(|state, id, _| {
+            state.see(id);
+            let op = &state.ops[id];
+            (op.state, op.error.clone().filter(|_| op.state.is_final()))
+        });
+        seen.unwrap_or((LaunchState::Completed, None))
     }
 
     pub(crate) fn cancel(&self) -> bool {
-        self.op.is_some_and(|id| self.scheduler.update(|state, effects| state.cancel(id, effects)))
+        self.update(State::cancel).unwrap_or(false)
     }
 
     pub(crate) fn cancel_on_drop(&self) {
-        self.op.inspect(|id| self.scheduler.state.lock().ops[*id].flags.cancel_on_drop = true);
+        self.update(|state, id, _| state.ops[id].flags.cancel_on_drop = true);
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if let Some(id) = self.op {
-            self.scheduler.update(|state, effects| state.detach(id, effects));
-        }
+        self.update(State::detach);
     }
 }
 
 impl State {
+    /// The slot of a handle's operation, if it still has one.
+    fn find(&self, Claim { id, sequence }: Claim) -> Option<OpId> {
+        self.ops.get(id).filter(|op| op.flags.handle && op.sequence == sequence).map(|_| id)
+    }
+
     /// Lets the work up to `at` go to the driver without waiting to see whether it is cancelled.
     pub(super) fn push(&mut self, at: Position) {
         let lane = self.lane(at.lane);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::effects::Effects;
 use super::lane::{Point, Sent};
 use super::state::{State, abandon};
-use super::{Action, OpId, Work};
+use super::{Action, LaneId, OpId, Work};
 use crate::{Error, LaunchState};
 
 /// Which of an operation's commands to submit.
@@ -26,6 +26,7 @@ pub(super) enum Step {
 
 pub(super) struct Job {
     op: OpId,
+    lane: LaneId,
     step: Step,
     /// On loan from the operation.
     work: Work,
@@ -40,6 +41,25 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn submit(&self) -> driver::Result<Submitted> {
+        // SAFETY: see `submission`.
+        unsafe { self.queue.submit(self.submission()) }
+    }
+
+    /// Submits the command if the driver only has to write it down, which it may under the lock.
+    /// This comes before every `submit`.
+    pub(super) fn jot(&self) -> bool {
+        if self.want_previous {
+            self.queue.want(self.point - 1);
+        }
+        // SAFETY: see `submission`.
+        unsafe { self.queue.jot(&self.submission()) }
+    }
+
+    /// The stream checked the command against its buffers. The operation's accesses keep device
+    /// memory alive, and its work keeps host memory alive, until it retires, which is after its
+    /// point is reported. Its hazards are earlier on this lane or are in `waits`.
+    #[inline]
+    fn submission(&self) -> Submission<'_> {
         let command = match (&self.work, self.step) {
             (Work::Action(action), Step::Whole) => action.command(),
             (Work::Upload { src, dst }, Step::Whole) => {
@@ -55,16 +75,8 @@ impl Job {
             }
             _ => Command::Marker,
         };
-        if self.want_previous {
-            self.queue.want(self.point - 1);
-        }
         let Self { point, wanted, must_succeed, in_flight, .. } = *self;
-        let submission =
-            Submission { point, waits: &self.waits, command, wanted, must_succeed, in_flight };
-        // SAFETY: the stream checked the command against its buffers. The operation's accesses keep
-        // device memory alive, and its work keeps host memory alive, until it retires, which is
-        // after its point is reported. Its hazards are earlier on this lane or are in `waits`.
-        unsafe { self.queue.submit(submission) }
+        Submission { point, waits: &self.waits, command, wanted, must_succeed, in_flight }
     }
 
     /// Where the operation's cursor is once this step is dealt with.
@@ -102,6 +114,7 @@ impl State {
         }
         let mut job = Job {
             op: id,
+            lane: op.at.lane,
             step,
             must_succeed: match &op.work {
                 // Only a refusal that comes at once keeps the guarded nodes after it from running.
@@ -134,6 +147,7 @@ impl State {
         outcome: driver::Result<Submitted>,
         effects: &mut Effects,
     ) {
+        self.prefetch(job.lane);
         if let Err(lost @ driver::Error::Lost(_)) = &outcome {
             self.lose(&Error::driver(lost.clone()), effects);
         }
@@ -142,7 +156,7 @@ impl State {
         }
         let (stride, window) = (self.stride(), self.window);
         let op = &mut self.ops[job.op];
-        let (lane_id, end) = (op.at.lane, job.end(op.cursor));
+        let (lane_id, end) = (job.lane, job.end(op.cursor));
         let lane = &mut self.lanes[lane_id as usize];
         std::mem::swap(&mut op.work, &mut job.work);
         lane.submitting = false;

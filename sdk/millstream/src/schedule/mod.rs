@@ -9,7 +9,7 @@
 //!
 //! There is no scheduler thread. Whoever changes something, be it a caller, a future's poll or a
 //! driver's callback, then does all that has become possible. The lock is never held across a
-//! submission: one thread at a time submits for a lane, and the others leave their work to it.
+//! call to the device: one thread at a time submits for a lane, and the others leave their work to it.
 
 mod effects;
 mod enqueue;
@@ -26,18 +26,21 @@ mod retire;
 mod stale;
 mod state;
 mod submit;
+mod successes;
 mod ticket;
 mod work;
 
 use std::sync::Arc;
 
-use millstream_driver::{Driver, Observer, Priority};
+use millstream_driver::{Driver, Observer, Priority, Submitted};
 
 use effects::Effects;
+use handle::Claim;
 pub(crate) use handle::Handle;
 pub(crate) use lane::Limits;
 use marks::Mark;
 use state::State;
+use successes::Successes;
 pub(crate) use ticket::Ticket;
 use work::explain;
 pub(crate) use work::{Access, Action, Gate, Links, Output, Request, Role, Work};
@@ -66,6 +69,7 @@ pub(crate) struct Scheduler {
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) telemetry: Telemetry,
+    successes: Successes,
     state: Mutex<State>,
 }
 
@@ -76,6 +80,7 @@ impl Observer for LaneObserver {
         // The last handle to the queue, and so to this observer, may go inside the update.
         let (scheduler, id) = (self.0.clone(), self.1);
         scheduler.update(|state, effects| {
+            state.prefetch(id);
             (state.lane(id).notified, state.lane(id).busy) = (true, false);
             state.touch(id);
             state.collect(id, effects);
@@ -85,8 +90,9 @@ impl Observer for LaneObserver {
 
 impl Scheduler {
     pub(crate) fn new(driver: Arc<dyn Driver>, pool: Arc<Pool>) -> Arc<Self> {
-        let state = Mutex::new(State::new(pool.clone(), driver.info().window));
-        Arc::new(Self { driver, pool, telemetry: Telemetry::default(), state })
+        let state = State::new(pool.clone(), driver.info().window);
+        let (successes, state) = (state.successes.clone(), Mutex::new(state));
+        Arc::new(Self { driver, pool, telemetry: Telemetry::default(), successes, state })
     }
 
     pub(crate) fn open_lane(self: &Arc<Self>, priority: Priority, limits: Limits) -> LaneId {
@@ -118,11 +124,12 @@ impl Scheduler {
     ) -> Handle {
         self.probe(request);
         let (health, inside) = (self.driver.health(), self.inside());
-        let op = self.update(|state, effects| {
+        let claim = self.update(|state, effects| {
             state.take_health(health, effects);
-            state.enqueue(lane, request, accesses, inside, effects)
+            let id = state.enqueue(lane, request, accesses, inside, effects);
+            Claim { id, sequence: state.ops[id].sequence }
         });
-        Handle::new(self.clone(), op)
+        Handle::new(self.clone(), claim)
     }
 
     /// Enqueues the work that gives a new buffer its first contents, which has no handle.
@@ -281,13 +288,16 @@ impl Scheduler {
     ) -> MutexGuard<'a, State> {
         for round in 0.. {
             let mut job = if round < BUDGET { state.next_job(effects) } else { None };
-            if job.is_none() && effects.watches.is_empty() {
+            if let Some(job) = job.as_mut().filter(|job| job.jot()) {
+                state.finish_job(job, Ok(Submitted::Accepted), effects);
+                continue;
+            } else if job.is_none() && effects.watches.is_empty() {
                 break;
             }
             drop(state);
             effects.run(self);
             let outcome = job.as_ref().map(job::Job::submit);
-            effects.watches.iter().for_each(|(queue, at)| queue.watch(at.point));
+            effects.watches.iter().for_each(|(queue, at)| _ = queue.watch(at.point));
 
             state = self.state.lock();
             while let Some((_, at)) = effects.watches.pop() {

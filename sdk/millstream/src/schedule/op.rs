@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::marks::Trouble;
 use super::{Access, Action, LaneId, Links, OpId, Output, Position, Role, Work};
+use crate::sync::prefetch;
 use crate::telemetry::Probe;
 use crate::{Error, LaunchState};
 
@@ -53,7 +54,7 @@ pub(super) struct Op {
 pub(super) struct Flags {
     /// Its lane holds it.
     pub(super) queued: bool,
-    /// A `Launch` holds it.
+    /// A `Launch` holds it, and needs its slot.
     pub(super) handle: bool,
     pub(super) cancel_on_drop: bool,
     pub(super) committed: bool,
@@ -124,8 +125,13 @@ pub(super) struct Ops {
 impl Ops {
     pub(super) fn take(&mut self) -> OpId {
         let id = self.free.unwrap_or_else(|| self.grow());
+        prefetch(&self[id]);
         (self.free, self.used) = (self[id].next, self.used + 1);
         id
+    }
+
+    pub(super) fn get(&self, id: OpId) -> Option<&Op> {
+        self.chunks.get(id as usize / CHUNK).map(|chunk| &chunk[id as usize % CHUNK])
     }
 
     /// Adds a chunk of free slots, and gives the first.

@@ -5,8 +5,12 @@ use super::lane::Lane;
 use super::marks::{Mark, Marks};
 use super::op::Op;
 use super::state::State;
-use super::{LaneId, OpId, Work, explain};
+use super::{LaneId, OpId, Role, Work, explain};
+use crate::sync::prefetch;
 use crate::{Error, LaunchState};
+
+/// How many of the operations that end together are fetched ahead. A cache holds only so many.
+const PREFETCHED: usize = 16;
 
 impl State {
     /// Takes in what a lane's queue has to report.
@@ -26,7 +30,8 @@ impl State {
             self.ops[sent.op].trouble().failures.push((nodes, failure.cause));
         }
         if reached > lane.reached {
-            lane.sent.drain(..(reached - lane.reached) as usize);
+            let over = lane.sent.drain(..(reached - lane.reached) as usize);
+            over.take(PREFETCHED).for_each(|sent| prefetch(&self.ops[sent.op]));
             lane.reached = reached;
             self.touch(id);
         }
@@ -81,6 +86,12 @@ impl State {
         self.ops[id].flags.queued = false;
         self.unblock(id);
         self.finish(id, error, effects);
+        let op = &mut self.ops[id];
+        // A handle needs no slot to report a bare success. A `sync` may yet find a failure.
+        let is_bare = op.output.is_none() && op.role != Role::Sync;
+        if op.state == LaunchState::Completed && is_bare && std::mem::take(&mut op.flags.handle) {
+            self.successes.add(op.sequence);
+        }
         self.free_op(id, effects);
     }
 

@@ -11,11 +11,14 @@ use super::effects::{Effect, Effects};
 use super::hazards::Hazards;
 use super::lane::{Lane, Point};
 use super::op::{Op, Ops};
+use super::successes::Successes;
 use super::{LaneId, MemoryId, OpId, Position, Work};
 use crate::memory::Pool;
+use crate::sync::prefetch;
 use crate::{Error, Stats};
 
-/// Nothing here blocks or calls a user's code, and the only call to a driver reads its progress.
+/// Nothing here blocks or calls a user's code. A driver is called only to read its progress, or to
+/// have it write a command down.
 ///
 /// Each cache line that a launch writes has to come from the core that launched last, while the
 /// lock is held. So those fields lie together, first, and off the line of the lock itself.
@@ -39,6 +42,7 @@ pub(super) struct State {
     /// Whether a buffer has ever failed to get its first contents.
     pub(super) any_stale: bool,
     pub(super) pool: Arc<Pool>,
+    pub(super) successes: Successes,
     /// The most unreported commands on a queue.
     pub(super) window: u64,
     /// The lanes that wait for a compiler or another device.
@@ -61,6 +65,7 @@ impl State {
             any_stale: false,
             outside: 0,
             pool,
+            successes: Successes::default(),
             window: window.max(1).into(),
             sequence: 0,
             stats: Stats::default(),
@@ -75,6 +80,14 @@ impl State {
 
     pub(super) fn lane(&mut self, id: LaneId) -> &mut Lane {
         &mut self.lanes[id as usize]
+    }
+
+    /// Asks for the cache lines that any work on a lane writes.
+    #[inline]
+    pub(super) fn prefetch(&self, id: LaneId) {
+        prefetch(&self.lanes[id as usize]);
+        prefetch(&self.dirty);
+        prefetch(&self.stats);
     }
 
     /// The operation at a position, unless it has retired.

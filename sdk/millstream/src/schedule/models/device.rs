@@ -11,7 +11,7 @@ use loom::sync::{Condvar, Mutex};
 use millstream_check::CheckDriver;
 use millstream_driver::{
     Address, Advice, Cause, Command, Driver, Error, Failure, Info, Observer, Place, Priority,
-    Program, Queue, Result, Submission, Submitted, Timestamp, async_trait,
+    Program, Queue, Result, Submission, Submitted, Timestamp, Watch, async_trait,
 };
 use millstream_ir::{Kernel, Variant};
 
@@ -38,6 +38,8 @@ pub(super) struct Machine {
     pub(super) ran: Vec<u8>,
     /// Refuses the next submission as busy.
     pub(super) busy: bool,
+    /// Accepts commands under the scheduler's lock.
+    pub(super) jots: bool,
     lost: bool,
     stopped: bool,
 }
@@ -214,6 +216,12 @@ impl Queue for ModelQueue {
         Ok(Submitted::Accepted)
     }
 
+    unsafe fn jot(&self, submission: &Submission<'_>) -> bool {
+        let jots = self.0.machine.lock().unwrap().jots;
+        // SAFETY: the caller's promises are the same.
+        jots && unsafe { self.submit(*submission) } == Ok(Submitted::Accepted)
+    }
+
     fn poll(&self, point: u64) -> Advice {
         let machine = self.0.machine.lock().unwrap();
         if machine.lost || machine.lines[self.1].reached >= point {
@@ -223,8 +231,10 @@ impl Queue for ModelQueue {
         }
     }
 
-    fn watch(&self, point: u64) {
-        self.0.machine.lock().unwrap().lines[self.1].watched.push(point);
+    fn watch(&self, point: u64) -> Watch {
+        let line = &mut self.0.machine.lock().unwrap().lines[self.1];
+        line.watched.push(point);
+        if point > line.reached { Watch::WillNotify } else { Watch::MayBeReached }
     }
 
     fn progress(&self, failures: &mut Vec<Failure>) -> Result<u64> {

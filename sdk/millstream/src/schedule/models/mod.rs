@@ -79,13 +79,23 @@ fn model(window: u32, test: fn(&World)) {
     crate::sync::model(move || spawn(run).join().unwrap());
 }
 
+fn two_tasks(world: &World) {
+    let other = world.beside(|world| wait(world.fill(0, 1, Mode::Read)));
+    assert_eq!(wait(world.fill(0, 2, Mode::Read)), Ok(()));
+    assert_eq!(other.join().unwrap(), Ok(()));
+    assert_eq!(world.ran().len(), 2);
+}
+
 #[test]
 fn two_tasks_on_one_stream_are_both_woken() {
+    model(1, two_tasks);
+}
+
+#[test]
+fn two_tasks_are_both_woken_when_their_commands_are_accepted_under_the_lock() {
     model(1, |world| {
-        let other = world.beside(|world| wait(world.fill(0, 1, Mode::Read)));
-        assert_eq!(wait(world.fill(0, 2, Mode::Read)), Ok(()));
-        assert_eq!(other.join().unwrap(), Ok(()));
-        assert_eq!(world.ran().len(), 2);
+        world.device.machine.lock().unwrap().jots = true;
+        two_tasks(world);
     });
 }
 
