@@ -155,6 +155,18 @@ async fn bad_code_is_refused_with_the_compilers_words() {
     device.health().unwrap();
 }
 
+#[test]
+fn ptx_that_crashes_the_drivers_linker_is_loaded() {
+    if role().is_none() {
+        succeeded(child("tangle").output());
+        return;
+    }
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let Some(device) = gpu().await else { return };
+        ForeignKernel::load(&device, include_str!("tangle.ptx"), "tangle").await.unwrap();
+    });
+}
+
 #[tokio::test]
 async fn wrong_arguments_and_sizes_fail_that_launch_and_mark_its_output() {
     let Some(device) = gpu().await else { return };
