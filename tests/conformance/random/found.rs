@@ -23,6 +23,22 @@ fn agrees(compute: impl FnOnce(&mut Builder, Value) -> Value) {
     judge(b);
 }
 
+/// Each thread stores the low byte of a half: the integer that `compute` makes of its id, and perhaps of
+/// a zero that it loads.
+fn low_byte_of_half_agrees(
+    compute: impl FnOnce(&mut Builder, Value, &dyn Fn(&mut Builder) -> Value) -> Value,
+) {
+    let mut b = Builder::new("found");
+    let (out, site) = (b.slice_param(Scalar::U8, 1, true), b.site(Default::default()));
+    let id = b.id(Id::Global, Axis::X);
+    let integer = compute(&mut b, id, &|b| b.load(out, id, site));
+    let float = b.cast(integer, Scalar::F32);
+    let half = b.unary(Unary::ToF16, float);
+    let byte = b.cast(half, Scalar::U8);
+    b.store(out, id, byte, site);
+    judge(b);
+}
+
 /// Runs a kernel whose one parameter has a scalar for each thread.
 fn judge(b: Builder) {
     let variant = Variant { block: [THREADS, 1, 1], geometry: Geometry::Grid, checked: true };
@@ -60,14 +76,7 @@ fn a_loops_result_reaches_a_warp_operation_that_other_lanes_jump_past() {
 
 #[test]
 fn the_low_byte_of_a_half_is_its_bits_and_not_its_value() {
-    let mut b = Builder::new("found");
-    let (out, site) = (b.slice_param(Scalar::U8, 1, true), b.site(Default::default()));
-    let id = b.id(Id::Global, Axis::X);
-    let float = b.cast(id, Scalar::F32);
-    let half = b.unary(Unary::ToF16, float);
-    let byte = b.cast(half, Scalar::U8);
-    b.store(out, id, byte, site);
-    judge(b);
+    low_byte_of_half_agrees(|_, id, _| id);
 }
 
 #[test]
@@ -88,17 +97,11 @@ fn a_step_of_a_third_of_its_type_makes_three_rounds() {
 
 #[test]
 fn the_low_byte_of_a_half_that_was_an_integer_is_its_bits() {
-    let mut b = Builder::new("found");
-    let (out, site) = (b.slice_param(Scalar::U8, 1, true), b.site(Default::default()));
-    let id = b.id(Id::Global, Axis::X);
-    let (zero, own) = (b.load(out, id, site), b.cast(id, Scalar::U8));
-    let byte = b.add(zero, own);
-    let signed = b.cast(byte, Scalar::I8);
-    let float = b.cast(signed, Scalar::F32);
-    let half = b.unary(Unary::ToF16, float);
-    let byte = b.cast(half, Scalar::U8);
-    b.store(out, id, byte, site);
-    judge(b);
+    low_byte_of_half_agrees(|b, id, load| {
+        let (zero, own) = (load(b), b.cast(id, Scalar::U8));
+        let byte = b.add(zero, own);
+        b.cast(byte, Scalar::I8)
+    });
 }
 
 #[test]

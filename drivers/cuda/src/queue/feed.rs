@@ -148,9 +148,7 @@ impl CudaQueue {
         // Only the device's loss ends this early, and the reactor reports that.
         let _ = self.feed_until_idle();
         self.dismiss_feeder();
-        self.look_at.store(0, SeqCst);
-        self.device.reactor.retry();
-        self.notify();
+        self.hand_back();
     }
 
     fn dismiss_feeder(&self) {

@@ -130,6 +130,13 @@ impl CudaQueue {
         self.observer.notify();
     }
 
+    /// Says that a job or a feeder has left the stream, to the reactor and to all who waited for that.
+    fn hand_back(&self) {
+        self.look_at.store(0, SeqCst);
+        self.device.reactor.retry();
+        self.notify();
+    }
+
     /// Watches the last point that is on the stream, and gives it.
     pub(crate) fn watch_issued(&self) -> u64 {
         let point = self.issued.load(SeqCst);

@@ -57,21 +57,12 @@ impl CudaQueue {
         }
         let Some(_pass) = device.gate.pass() else { return Ok(self.turn_away()) };
         let Some(lane) = self.lane.get() else { return self.make_lane() };
-        if self.issued.load(SeqCst) < last {
-            // The job or the feeder may have ended, and called the observer, before the flag was set.
-            let busy = self.turn_away();
-            if self.issued.load(SeqCst) < last {
-                return Ok(busy);
-            }
+        if self.is_turned_away(|| Ok(self.issued.load(SeqCst) >= last))? {
+            return Ok(Submitted::Busy);
         }
         for wait in submission.waits {
-            let hold_back = || wait.queue::<Self>().hold_back(lane.stream, wait.point);
-            if !hold_back()? {
-                // As above.
-                let busy = self.turn_away();
-                if !hold_back()? {
-                    return Ok(busy);
-                }
+            if self.is_turned_away(|| wait.queue::<Self>().hold_back(lane.stream, wait.point))? {
+                return Ok(Submitted::Busy);
             }
         }
 
@@ -140,6 +131,17 @@ impl CudaQueue {
         Submitted::Busy
     }
 
+    /// Turns a submission away unless a job or a feeder has got so far that it `can_go`.
+    #[inline]
+    fn is_turned_away(&self, can_go: impl Fn() -> Result<bool>) -> Result<bool> {
+        if can_go()? {
+            return Ok(false);
+        }
+        let _ = self.turn_away();
+        // That thread may have ended, and called the observer, before the flag was set.
+        Ok(!can_go()?)
+    }
+
     pub(super) fn note_issued(&self, tail: &mut Tail, point: u64) {
         if self.marked.load(SeqCst) + 1 == point {
             tail.issued_at = clock::now();
@@ -184,9 +186,7 @@ impl CudaQueue {
         let marked = self.mark(&mut tail);
         drop(tail);
         let _ = marked.and_then(|()| self.ask());
-        self.look_at.store(0, SeqCst);
-        self.device.reactor.retry();
-        self.notify();
+        self.hand_back();
     }
 
     /// Makes another queue's `stream` wait for `point`, unless a job has yet to issue it or a

@@ -9,9 +9,10 @@
 //! registers. So every vote and warp operation follows [`Emitter::call_roll`]: a failed lane takes
 //! no part in it, and a warp that has lost a lane, from which it would read nonsense, exits.
 
-use millstream_ir::{Kernel, Scalar, Stmt, abi};
+use millstream_ir::{Kernel, Scalar, abi};
 
 use super::Emitter;
+use super::control::has_check;
 use crate::text::{Block, Function, Hint, Place, Slot, Ty, Val};
 
 #[derive(Debug)]
@@ -39,7 +40,7 @@ impl Checks {
             values: [(); 3].map(|()| f.slot(Scalar::U64)),
             failed: f.block(),
             done: f.block(),
-            loses_lanes: kernel.any(|stmt| matches!(stmt, Stmt::Check { .. })),
+            loses_lanes: kernel.body.iter().any(has_check),
             unsettled: false,
             all_present: false,
         }
