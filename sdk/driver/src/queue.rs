@@ -104,7 +104,8 @@ pub enum Advice {
 /// How the runtime will hear of a point that it watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
-    /// The driver will call the queue's [`Observer`] once the point is reached.
+    /// The driver will call the queue's [`Observer`] once the point is reached, unless
+    /// [`Queue::progress`] has reported it first.
     WillNotify,
     /// The runtime calls [`Queue::progress`] next, so a point that it will report needs no call.
     /// This answer is always right, and costs a turn at the runtime's lock.
@@ -175,7 +176,7 @@ pub trait Queue: Any + Debug + Send + Sync {
     }
 
     /// Asks that `point`, the last one accepted, can be seen to be reached without waiting for the
-    /// commands after it. The runtime calls this just before the next `jot`, under the same lock,
+    /// commands after it. The runtime calls this just before the next `jot`, whose limits it shares,
     /// when someone may yet wait for the point. It may be wanted already.
     fn want(&self, point: u64) {
         let _ = point;

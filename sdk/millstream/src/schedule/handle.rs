@@ -115,9 +115,16 @@ impl Handle {
         self.scheduler.update(|state, effects| Some(change(state, state.find(claim)?, effects)))
     }
 
+    /// As `update`, but takes on no other thread's work, and so runs none of the user's code.
+    fn visit<T>(&self, visit: impl FnOnce(&mut State, OpId) -> T) -> Option<T> {
+        let claim = self.open_claim()?;
+        let mut state = self.scheduler.state.lock();
+        state.find(claim).map(|id| visit(&mut state, id))
+    }
+
     /// The state, and the error if there is one by now.
     pub(crate) fn look(&self) -> (LaunchState, Option<Error>) {
-        let seen = self.update(|state, id, _| {
+        let seen = self.visit(|state, id| {
             state.see(id);
             let op = &state.ops[id];
             (op.state, op.error.clone().filter(|_| op.state.is_final()))
@@ -130,7 +137,7 @@ impl Handle {
     }
 
     pub(crate) fn cancel_on_drop(&self) {
-        self.update(|state, id, _| state.ops[id].flags.cancel_on_drop = true);
+        self.visit(|state, id| state.ops[id].flags.cancel_on_drop = true);
     }
 }
 

@@ -1,4 +1,4 @@
-//! One submission, which is made outside the lock.
+//! One submission, which is made outside the lock unless the driver only writes it down.
 
 use std::sync::Arc;
 

@@ -58,6 +58,9 @@ type OpId = u32;
 /// The submissions that one call makes before it leaves the rest to a background thread.
 const BUDGET: usize = 256;
 
+/// The most submissions in one hold of the lock, which other threads and wake-ups wait for.
+const JOTS: usize = 16;
+
 /// An operation's place on its lane, from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
@@ -288,9 +291,12 @@ impl Scheduler {
     ) -> MutexGuard<'a, State> {
         for round in 0.. {
             let mut job = if round < BUDGET { state.next_job(effects) } else { None };
-            if let Some(job) = job.as_mut().filter(|job| job.jot()) {
-                state.finish_job(job, Ok(Submitted::Accepted), effects);
-                continue;
+            if let Some(jotted) = job.as_mut().filter(|job| job.jot()) {
+                state.finish_job(jotted, Ok(Submitted::Accepted), effects);
+                if (round + 1) % JOTS != 0 {
+                    continue;
+                }
+                job = None;
             } else if job.is_none() && effects.watches.is_empty() {
                 break;
             }

@@ -40,6 +40,10 @@ pub(super) struct Machine {
     pub(super) busy: bool,
     /// Accepts commands under the scheduler's lock.
     pub(super) jots: bool,
+    /// Tells the next future that would park to spin.
+    pub(super) spins: bool,
+    /// The threads that have submitted.
+    pub(super) submitters: Vec<loom::thread::ThreadId>,
     lost: bool,
     stopped: bool,
 }
@@ -195,6 +199,7 @@ impl Queue for ModelQueue {
     unsafe fn submit(&self, submission: Submission<'_>) -> Result<Submitted> {
         let mut machine = self.0.machine.lock().unwrap();
         machine.health()?;
+        machine.submitters.push(loom::thread::current().id());
         self.0.changed.notify_one();
         if std::mem::take(&mut machine.busy) {
             machine.lines[self.1].was_busy = true;
@@ -223,9 +228,11 @@ impl Queue for ModelQueue {
     }
 
     fn poll(&self, point: u64) -> Advice {
-        let machine = self.0.machine.lock().unwrap();
+        let mut machine = self.0.machine.lock().unwrap();
         if machine.lost || machine.lines[self.1].reached >= point {
             Advice::Collect
+        } else if std::mem::take(&mut machine.spins) {
+            Advice::Spin
         } else {
             Advice::Park
         }

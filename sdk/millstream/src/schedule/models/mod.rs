@@ -4,6 +4,7 @@ mod device;
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 
 use loom::thread::{Builder, JoinHandle};
 use millstream_driver::{Place, Priority};
@@ -96,6 +97,37 @@ fn two_tasks_are_both_woken_when_their_commands_are_accepted_under_the_lock() {
     model(1, |world| {
         world.device.machine.lock().unwrap().jots = true;
         two_tasks(world);
+    });
+}
+
+#[test]
+fn a_future_that_moves_to_another_task_while_it_spins_wakes_that_one() {
+    model(1, |world| {
+        world.device.machine.lock().unwrap().spins = true;
+        let mut handle = world.fill(0, 1, Mode::Read);
+        if handle.poll(&Context::from_waker(Waker::noop())).is_pending() {
+            assert_eq!(wait(handle), Ok(()));
+        }
+        assert_eq!(world.ran(), [1]);
+    });
+}
+
+#[test]
+fn looking_at_a_launch_never_does_another_threads_work() {
+    model(1, |world| {
+        drop(world.fill(0, 1, Mode::Read));
+        drop(world.fill(1, 2, Mode::Read));
+        drop(world.fill(0, 3, Mode::Overwrite));
+        drop(world.fill(0, 4, Mode::Read));
+        let last = world.fill(1, 5, Mode::Read);
+        let other = world.beside(|world| {
+            last.look();
+            last.cancel_on_drop();
+            let submitters = &world.device.machine.lock().unwrap().submitters;
+            assert!(!submitters.contains(&loom::thread::current().id()));
+            last
+        });
+        assert_eq!(wait(other.join().unwrap()), Ok(()));
     });
 }
 
