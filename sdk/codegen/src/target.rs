@@ -59,7 +59,7 @@ pub(crate) struct Features {
     /// The narrowest scalar that has masked stores.
     pub(crate) masked_bits: Option<u32>,
     pub(crate) gather: bool,
-    /// x86's stores that pass the caches by.
+    /// Whether large slices are prefetched, and stored past the caches. Both are tuned on x86.
     pub(crate) streaming: bool,
 }
 

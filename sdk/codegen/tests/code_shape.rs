@@ -151,6 +151,24 @@ fn only_a_slice_that_is_never_read_is_streamed_and_a_fence_follows() {
 }
 
 #[test]
+fn each_line_of_a_warps_load_is_prefetched_unless_the_load_is_in_a_loop() {
+    for (is_in_loop, lines) in [(false, 2), (true, 0)] {
+        let text = avx2(Scalar::F32, |b, [x, y], [n, i]| {
+            if is_in_loop {
+                let (zero, one) = (b.u64(0), b.u64(1));
+                b.begin_for(zero, n, one);
+            }
+            let value = load(b, x, i);
+            store(b, y, i, value);
+            if is_in_loop {
+                b.end_loop();
+            }
+        });
+        assert_eq!(text.matches("prefetcht0").count().min(2), lines, "{text}");
+    }
+}
+
+#[test]
 fn an_unchecked_kernel_has_no_code_to_report_a_failure() {
     assert!(ptx(&saxpy(), OVER).contains("atom."));
     assert!(!ptx(&saxpy(), Variant { checked: false, ..OVER }).contains("atom."));

@@ -24,7 +24,7 @@ impl Emitter<'_> {
             }
             _ if private => self.load_lanes(at),
             Form::Runs(runs) => match runs.step() {
-                Some(step @ -1..=WIDEST_STRIDE) => self.load_runs(at, &runs, step),
+                Some(step @ -1..=WIDEST_STRIDE) => self.load_runs(value, at, &runs, step),
                 _ => self.load_strided(at, &runs),
             },
             _ if self.features.gather && self.kernel.memory_ty(memory).bits() >= 32 => {
@@ -37,7 +37,7 @@ impl Emitter<'_> {
 
     /// Loads the stretch of memory that each run lies in, and picks its lanes out of that. The
     /// fields of one element share a stretch, which LLVM then loads once.
-    fn load_runs(&mut self, at: Access, runs: &Runs, step: i128) -> Val {
+    fn load_runs(&mut self, value: Value, at: Access, runs: &Runs, step: i128) -> Val {
         let (width, stride) = (runs.width(), step.unsigned_abs() as u32);
         let first_pick = if step < 0 { width - 1 } else { self.field_of(at.index, stride).1 };
         let length = (stride * width).max(1);
@@ -51,7 +51,11 @@ impl Emitter<'_> {
                 guard = self.f.and(guard, inside);
             }
         }
+        let walks_on = width == LANES && step > 0 && first_pick == 0;
         let fast = |this: &mut Self| {
+            if walks_on && this.prefetched.contains(&value) {
+                this.prefetch(at.memory, starts[0], length);
+            }
             let load = |&start: &Val| {
                 let stretch = this.read(at.memory, start, Val::u32(0), length);
                 let pick = |lane| (i128::from(first_pick) + i128::from(lane) * step) as u32;

@@ -17,6 +17,7 @@ mod loads;
 mod memory;
 mod owners;
 mod phases;
+mod prefetch;
 mod runs;
 mod stores;
 mod streaming;
@@ -27,7 +28,7 @@ mod vector;
 mod warp;
 mod windows;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use millstream_ir::{
     Axis, Binary, Builder, CompileError, Divergence, Id, Interval, Kernel, Label, Memory, Op,
@@ -105,6 +106,7 @@ pub(crate) fn module(
         tiles: 0,
         owners,
         streamed: BTreeMap::new(),
+        prefetched: if features.streaming { prefetch::loads(kernel) } else { HashSet::new() },
         tallies: BTreeMap::new(),
         resume: Vec::new(),
         exits: HashMap::new(),
@@ -191,6 +193,7 @@ struct Emitter<'a> {
     tiles: u32,
     owners: HashMap<Memory, Pitch>,
     streamed: BTreeMap<Memory, Val>,
+    prefetched: HashSet<Value>,
     tallies: BTreeMap<Memory, Tally>,
     waiting: Option<stores::Waiting>,
     /// Where to go when the mask empties: the innermost point at which other lanes wait.

@@ -12,7 +12,7 @@ use crate::text::{Hint, Place, Val};
 /// From this size on, the start of an output has left a typical last cache before its end is written.
 const LEAST_BYTES: u64 = 32 << 20;
 
-const LINE_BYTES: u32 = 64;
+pub(super) const LINE_BYTES: u32 = 64;
 
 /// The slices that a kernel only stores to, and never in a loop, where it might come back to a line.
 fn outputs(kernel: &Kernel) -> BTreeSet<Memory> {
