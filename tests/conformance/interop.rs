@@ -75,6 +75,19 @@ async fn gpu() -> Option<Device> {
     None
 }
 
+/// Runs `test` in a process of its own, since it may lose the device or crash.
+fn on_gpu_in_child(name: &str, test: impl AsyncFnOnce(Device)) {
+    if role().is_none() {
+        succeeded(child(name).output());
+        return;
+    }
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        if let Some(device) = gpu().await {
+            test(device).await;
+        }
+    });
+}
+
 fn foreign_append(
     stream: &DeviceStream,
     kernel: &ForeignKernel,
@@ -157,12 +170,7 @@ async fn bad_code_is_refused_with_the_compilers_words() {
 
 #[test]
 fn ptx_that_crashes_the_drivers_linker_is_loaded() {
-    if role().is_none() {
-        succeeded(child("tangle").output());
-        return;
-    }
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let Some(device) = gpu().await else { return };
+    on_gpu_in_child("tangle", async |device| {
         ForeignKernel::load(&device, include_str!("tangle.ptx"), "tangle").await.unwrap();
     });
 }
@@ -304,12 +312,7 @@ async fn cudarcs_memory_is_used_in_place_and_kept_until_its_work_is_over() {
 
 #[test]
 fn a_trap_loses_the_device_and_every_pending_future_hears_of_it() {
-    if role().is_none() {
-        succeeded(child("trap").output());
-        return;
-    }
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let Some(device) = gpu().await else { return };
+    on_gpu_in_child("trap", async |device| {
         let crash = ForeignKernel::load(&device, PTX, "crash").await.unwrap();
         let streams = [(); 4].map(|()| device.stream());
         let mut root = streams[0].zeros::<u32>(1).await.unwrap();

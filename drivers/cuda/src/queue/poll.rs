@@ -67,7 +67,8 @@ impl CudaQueue {
     }
 
     /// Waits for the last point without a break, for at most `longest`. Nothing else is on the
-    /// device. With no time to wait it still asks for the signal, which then comes during the yield.
+    /// device, and a yield would have the executor wake another thread. With no time to wait it
+    /// still asks for the signal, which then comes during the yield.
     fn spin(&self, point: u64, mut now: Nanos, longest: Nanos) -> Result<()> {
         // A signal that was asked for before a yield may have come at any time since.
         let mut is_fresh = self.signalled.load(Relaxed) != point;

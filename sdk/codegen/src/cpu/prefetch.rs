@@ -18,29 +18,22 @@ const AHEAD_BYTES: u64 = 4096;
 
 /// The loads from slices that are in no loop. The next warps are likely to make them further on.
 pub(super) fn loads(kernel: &Kernel) -> HashSet<Value> {
-    let mut loads = HashSet::new();
-    kernel.walk(|stmt| {
-        if let Stmt::Let(value, Op::Load(at)) = stmt
-            && matches!(at.memory, Memory::Param(_))
-        {
-            loads.insert(*value);
+    let (mut loads, mut left) = (HashSet::new(), Vec::from_iter(&kernel.body));
+    while let Some(stmt) = left.pop() {
+        match stmt {
+            Stmt::Let(value, Op::Load(at)) if matches!(at.memory, Memory::Param(_)) => {
+                loads.insert(*value);
+            }
+            Stmt::Loop(_) => {}
+            _ => left.extend(stmt.regions().flatten()),
         }
-    });
-    kernel.walk(|stmt| {
-        if let Stmt::Loop(_) = stmt {
-            stmt.walk(&mut |inner| {
-                if let Stmt::Let(value, _) = inner {
-                    loads.remove(value);
-                }
-            });
-        }
-    });
+    }
     loads
 }
 
 impl Emitter<'_> {
     /// Asks for what lies ahead of the `length` scalars at `start`. In a small slice it asks for
-    /// those scalars themselves, which costs less than a branch. No address can fault.
+    /// those scalars themselves, which needs no branch. No address can fault.
     pub(super) fn prefetch(&mut self, memory: Memory, start: Val, length: u32) {
         let size = self.kernel.memory_ty(memory).bytes();
         let len = self.scalars_in(memory);
