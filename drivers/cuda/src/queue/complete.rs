@@ -56,9 +56,7 @@ impl CudaQueue {
         };
         if native.is_lent {
             return Ok(Advice::Park);
-        }
-        let is_first_poll = native.polled.0 < value;
-        if is_first_poll {
+        } else if native.polled.0 < value {
             native.polled = (value, now);
         }
         let until = native.forecast.spin_until().max(native.polled.1 + FENCE_LATENCY);
@@ -76,11 +74,6 @@ impl CudaQueue {
         } else {
             if native.fenced < value {
                 native.fence()?;
-            }
-            // A task that found each launch over as it first polled would keep its thread from the
-            // other tasks, and the device would have only one launch for each thread.
-            if is_first_poll && may_spin {
-                return Ok(Advice::Spin);
             }
             if now >= self.queried_at.load(Relaxed) + BETWEEN_POLLS {
                 self.query(&mut lease)?;
