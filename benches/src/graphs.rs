@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use millstream::prelude::*;
 use millstream::{DeviceOptions, Error};
 
-use crate::harness::{OURS, Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, OURS, Row, Suite, Summary, Unit};
 use crate::kernels::BUMP_THREADS;
 
 /// The replays in one turn of the chain's race.
@@ -120,7 +120,7 @@ pub(crate) async fn chain(
     for (who, graph, stream) in &graphs {
         ensure!(stream.read(graph.output()).await? == expected, "{who} gave a wrong result");
     }
-    suite.add(race.row(name, "time", Unit::Seconds).against(BY_HAND, Target::AtMost(1.15)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(BY_HAND, Goal::AtMost(1.15)));
     Ok(())
 }
 
@@ -153,7 +153,7 @@ pub(crate) async fn flag_loop(suite: &mut Suite, device: &Device, name: &str) ->
         }
         race.record("time", start.elapsed().as_secs_f64());
     }
-    suite.add(race.row(name, "time", Unit::Seconds).against(HOST, Target::AtMost(0.4)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(HOST, Goal::AtMost(0.4)));
     Ok(())
 }
 
@@ -194,7 +194,7 @@ pub(crate) async fn recapture(suite: &mut Suite, device: &Device, name: &str) ->
         let counts = stream.read(counts).await?;
         ensure!(counts == [total; BUMP_THREADS], "{counts:?} in place of {total}");
     }
-    suite.add(race.row(name, "time", Unit::Seconds).against(LIVE, Target::AtMost(0.7)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(LIVE, Goal::AtMost(0.7)));
     Ok(())
 }
 
@@ -226,6 +226,6 @@ pub(crate) async fn temporaries(suite: &mut Suite, device: &Device, name: &str) 
     let is_right = stream.read(&y).await?.into_iter().eq((31..31 + LEN as u32).rev());
     ensure!(is_right, "the chain gave a wrong result");
     let taken = (most.max(device.stats().bytes_in_use) - before) as f64 / (4 * LEN) as f64;
-    suite.add(Row::new(name, Unit::Ratio, Summary::of(&[taken])).aim(Target::AtMost(3.0)));
+    suite.add(Row::new(name, Unit::Ratio, Summary::of(&[taken])).aim(Goal::AtMost(3.0)));
     Ok(())
 }

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::harness::{Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, Row, Suite, Summary, Unit};
 
 /// About how long a request has the whole device for.
 const REQUEST: Duration = Duration::from_millis(5);
@@ -126,7 +126,7 @@ impl Service {
 pub(crate) async fn run(suite: &mut Suite, device: &Device, name: &str) -> Result<()> {
     let service = Service::new(device).await?;
     let capacity = service.capacity().await?;
-    let mut add = |row: &str, unit, values: &[f64], target: Option<Target>| {
+    let mut add = |row: &str, unit, values: &[f64], target: Option<Goal>| {
         let row = Row::new(format!("{name}/{row}"), unit, Summary::of(values));
         suite.add(target.into_iter().fold(row, Row::aim));
     };
@@ -144,14 +144,14 @@ pub(crate) async fn run(suite: &mut Suite, device: &Device, name: &str) -> Resul
             )
         };
         let (overloaded, (answered, offered)) = (count(1, Duration::ZERO).0, count(2, grace));
-        let target = Some(Target::AtLeast(0.8)).filter(|_| permits == FITTING_PERMITS);
+        let target = Some(Goal::AtLeast(0.8)).filter(|_| permits == FITTING_PERMITS);
         let share = overloaded / (capacity * PHASE.as_secs_f64());
         add(&format!("{label} permits/of capacity at 4x"), Unit::Ratio, &[share], target);
         add(
             &format!("{label} permits/answered after"),
             Unit::Ratio,
             &[answered / offered],
-            Some(Target::AtLeast(1.0)),
+            Some(Goal::AtLeast(1.0)),
         );
     }
 
@@ -171,12 +171,7 @@ pub(crate) async fn run(suite: &mut Suite, device: &Device, name: &str) -> Resul
             stream.clear_failure(&mut ends).await?;
         }
         let slowest = times.into_iter().fold(0.0, f64::max);
-        add(
-            &format!("slowest abort/{label}"),
-            Unit::Seconds,
-            &[slowest],
-            Some(Target::AtMost(0.01)),
-        );
+        add(&format!("slowest abort/{label}"), Unit::Seconds, &[slowest], Some(Goal::AtMost(0.01)));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use millstream::prelude::*;
 
-use crate::harness::{Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, Row, Suite, Summary, Unit};
 use crate::kernels::{BUMP_THREADS, bump};
 use crate::service::collatz;
 
@@ -72,7 +72,7 @@ pub(crate) async fn run(suite: &mut Suite, device: &Device, name: &str) -> Resul
         ("warm a 1 GiB read", warms),
     ] {
         let row = Row::new(format!("{name}/{row}"), Unit::Seconds, Summary::of(&times));
-        suite.add(row.aim(Target::AtMost(0.002)));
+        suite.add(row.aim(Goal::AtMost(0.002)));
     }
     Ok(())
 }

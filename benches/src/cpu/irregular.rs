@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use millstream::Device;
 
-use crate::harness::{OURS, Suite, Target, Unit, in_huge_pages};
+use crate::harness::{Goal, OURS, Suite, Unit, in_huge_pages};
 use crate::irregular::{Job, jobs};
 
 const RAYON: &str = "rayon";
@@ -19,7 +19,7 @@ pub(super) async fn run(suite: &mut Suite, device: &Device) {
             suite.conclude(&name, outcome);
         }
     }
-    suite.add_mean("cpu/irregular", jobs().len(), RAYON, Target::AtMost(0.6));
+    suite.add_mean("cpu/irregular", jobs().len(), RAYON, Goal::AtMost(0.6));
 }
 
 async fn measure(suite: &mut Suite, device: &Device, name: &str, job: &Job) -> Result<()> {
@@ -41,6 +41,6 @@ async fn measure(suite: &mut Suite, device: &Device, name: &str, job: &Job) -> R
         race.record("time", start.elapsed().as_secs_f64());
     }
     let row = race.row(name, "time", Unit::Seconds);
-    suite.add(if job.is_same_work { row.against(RAYON, Target::AtMost(2.0)) } else { row });
+    suite.add(if job.is_same_work { row.against(RAYON, Goal::AtMost(2.0)) } else { row });
     Ok(())
 }

@@ -8,7 +8,7 @@ use millstream::Device;
 use super::ispc::{self, Ispc};
 use super::native;
 use super::pocl::Pocl;
-use crate::harness::{Suite, Target, Unit, in_huge_pages};
+use crate::harness::{Goal, Suite, Unit, in_huge_pages};
 use crate::kernels::{Data, HISTOGRAM, MANDELBROT, NBODY, PROBLEMS, Problem, race_compiler};
 
 const POCL: &str = "PoCL";
@@ -50,7 +50,7 @@ pub(super) async fn run(suite: &mut Suite, device: &Device) {
             suite.conclude(&name, outcome);
         }
     }
-    suite.add_mean("cpu/kernel", SIZES.len(), POCL, Target::AtMost(0.25));
+    suite.add_mean("cpu/kernel", SIZES.len(), POCL, Goal::AtMost(0.25));
     for (problem, (n, small)) in problems() {
         let data = problem.data(small);
         let theirs = peers.pocl.as_mut().map(|pocl| (POCL, || pocl.prepare(problem, &data)));
@@ -72,16 +72,16 @@ async fn measure(
     let (stream, data) = (device.stream(), &problem.data(n));
     let [a, b, mut out] = problem.prepare(&stream, data).await?;
 
-    let mut rivals: Vec<(&'static str, Option<Target>, Run<'_>)> = Vec::new();
+    let mut rivals: Vec<(&'static str, Option<Goal>, Run<'_>)> = Vec::new();
     if let Some(pocl) = &mut peers.pocl {
         pocl.prepare(problem, data)?;
         problem.check(POCL, data, &pocl.output()?)?;
-        rivals.push((POCL, Some(Target::AtMost(1.05)), Box::new(|| pocl.run())));
+        rivals.push((POCL, Some(Goal::AtMost(1.05)), Box::new(|| pocl.run())));
     }
     for (who, ispc) in ISPC.into_iter().zip(&peers.ispc).filter(|(_, ispc)| ispc.has(problem.name))
     {
         let run = checked(who, problem, data, |out| ispc.run(problem.name, data, out))?;
-        rivals.push((who, Some(Target::AtMost(1.15)), Box::new(run)));
+        rivals.push((who, Some(Goal::AtMost(1.15)), Box::new(run)));
     }
     if let Some((who, target, code)) = native::peer_for(problem.name) {
         let run = checked(who, problem, data, move |out| {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use millstream::prelude::*;
 
-use crate::harness::{OURS, Suite, Target, Unit, percentile};
+use crate::harness::{Goal, OURS, Suite, Unit, percentile};
 use crate::kernels::{BUMP_THREADS, bump};
 
 #[kernel]
@@ -28,7 +28,7 @@ pub(super) async fn empty(suite: &mut Suite, device: &Device) -> Result<()> {
     }
     let completed = device.stats().completed - before;
     ensure!(completed == (race.rounds() * times.len()) as u64, "{completed} launches completed");
-    suite.add(race.row("cpu/empty", "time", Unit::Seconds).against(BLOCKING, Target::AtMost(1.0)));
+    suite.add(race.row("cpu/empty", "time", Unit::Seconds).against(BLOCKING, Goal::AtMost(1.0)));
     Ok(())
 }
 
@@ -58,6 +58,6 @@ pub(super) async fn replay(suite: &mut Suite, device: &Device) -> Result<()> {
     }
     let (counts, launches) = (stream.read(&counts).await?, 2 * race.rounds() * REPEATS * KERNELS);
     ensure!(counts == [launches as u32; BUMP_THREADS], "{counts:?} after {launches} launches");
-    suite.add(race.row("cpu/replay", "time", Unit::Seconds).against(LIVE, Target::AtMost(0.333)));
+    suite.add(race.row("cpu/replay", "time", Unit::Seconds).against(LIVE, Goal::AtMost(0.333)));
     Ok(())
 }

@@ -2,24 +2,24 @@
 
 use rayon::prelude::*;
 
-use crate::harness::Target;
+use crate::harness::Goal;
 use crate::kernels::{Data, escape_time};
 
 /// A peer's name, Millstream's target against it if there is one, and its code.
-pub(super) type Native = (&'static str, Option<Target>, fn(&Data, &mut [f32]));
+pub(super) type Native = (&'static str, Option<Goal>, fn(&Data, &mut [f32]));
 
 pub(super) fn peer_for(problem: &str) -> Option<Native> {
     match problem {
-        "saxpy" => Some(("rayon", Some(Target::AtMost(1.05)), saxpy)),
-        "stencil" => Some(("rayon", Some(Target::AtMost(1.05)), stencil)),
+        "saxpy" => Some(("rayon", Some(Goal::AtMost(1.05)), saxpy)),
+        "stencil" => Some(("rayon", Some(Goal::AtMost(1.05)), stencil)),
         // These don't follow the kernel's algorithm, which is a GPU's, but do the job as a CPU would.
         "sum" => Some(("rayon", None, sum)),
         "softmax" => Some(("rayon", None, softmax)),
         "histogram" => Some(("rayon", None, histogram)),
-        "mandelbrot" => Some(("rayon", Some(Target::AtMost(0.25)), mandelbrot)),
+        "mandelbrot" => Some(("rayon", Some(Goal::AtMost(0.25)), mandelbrot)),
         #[cfg(target_arch = "x86_64")]
         "matmul" if is_x86_feature_detected!("fma") => {
-            Some(("intrinsics", Some(Target::AtMost(2.0)), tiled::matmul))
+            Some(("intrinsics", Some(Goal::AtMost(2.0)), tiled::matmul))
         }
         _ => None,
     }

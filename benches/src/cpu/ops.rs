@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
 use super::native::natively;
-use crate::harness::{OURS, Suite, Target, Unit, in_huge_pages};
+use crate::harness::{Goal, OURS, Suite, Unit, in_huge_pages};
 
 const RAYON: &str = "rayon";
 const LEN: usize = 1 << 24;
@@ -68,7 +68,7 @@ async fn measure_pass(
     }
     ensure!(stream.read(y.slice(..len)).await? == expected[..len], "the {name}s differ");
     let row = race.row(format!("cpu/ops/{name}"), "time", Unit::Seconds);
-    suite.add(row.against(RAYON, Target::AtMost(1.05)));
+    suite.add(row.against(RAYON, Goal::AtMost(1.05)));
     Ok(())
 }
 
@@ -90,9 +90,8 @@ async fn measure_sort(suite: &mut Suite, stream: &DeviceStream, words: &[u32]) -
         race.record("time", start.elapsed().as_secs_f64());
     }
     ensure!(stream.read(&ours).await? == theirs, "the sorted keys differ");
-    suite.add(
-        race.row("cpu/ops/sort_u32", "time", Unit::Seconds).against(RAYON, Target::AtMost(0.5)),
-    );
+    suite
+        .add(race.row("cpu/ops/sort_u32", "time", Unit::Seconds).against(RAYON, Goal::AtMost(0.5)));
     Ok(())
 }
 
@@ -123,7 +122,7 @@ async fn measure_sort_pairs(
     let ours = stream.read(&keys).await?.into_iter().zip(stream.read(&values).await?);
     ensure!(ours.eq(theirs), "the sorted pairs differ");
     let row = race.row("cpu/ops/sort_u64_pairs", "time", Unit::Seconds);
-    suite.add(row.against(RAYON, Target::AtMost(0.8)));
+    suite.add(row.against(RAYON, Goal::AtMost(0.8)));
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use millstream::Device;
 
 use super::native;
-use crate::harness::{Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, Row, Suite, Summary, Unit};
 use crate::kernels::MANDELBROT;
 
 /// The argument that makes this program the child.
@@ -34,7 +34,7 @@ pub(super) async fn run(suite: &mut Suite, device: &Device) -> Result<()> {
     }
     let row = Row::new(format!("cpu/scaling/{cores} cores"), Unit::Ratio, Summary::of(&speedups));
     let row = row.beside("rayon", Summary::of(&rayons));
-    suite.add(row.aim(Target::AtLeast(EFFICIENCY * f64::from(cores))));
+    suite.add(row.aim(Goal::AtLeast(EFFICIENCY * f64::from(cores))));
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use libloading::Library;
 use millstream::{Device, DeviceOptions, MatrixArithmetic, bf16};
 
-use crate::harness::{OURS, Suite, Target, Unit, in_huge_pages};
+use crate::harness::{Goal, OURS, Suite, Unit, in_huge_pages};
 use crate::products::{Product, Shape, replay_seconds};
 
 const OPENBLAS: &str = "OpenBLAS";
@@ -67,7 +67,7 @@ async fn beside_openblas(
     }
     product.check(OURS, &stream.read(&operands.y).await?)?;
     openblas.map_or(Ok(()), |_| product.check(OPENBLAS, &y))?;
-    suite.add(race.row(name, "time", Unit::Seconds).against(OPENBLAS, Target::AtMost(1.15)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(OPENBLAS, Goal::AtMost(1.15)));
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use millstream::{Buffer, Device, DeviceStream};
 use super::Gpu;
 use super::child::Child;
 use super::raw::address;
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 
 /// The argument that makes this program the child that runs [`serve_rank`].
 pub(crate) const RANK_CHILD: &str = "--rank";
@@ -54,7 +54,7 @@ pub(super) async fn run(suite: &mut Suite, _: &Gpu) -> Result<()> {
         race.record("time", f64::max(first.parse()?, second.parse()?));
     }
     let row = race.row("gpu/collective/all_reduce/4 MiB", "time", Unit::Seconds);
-    suite.add(row.against(NCCL, Target::AtMost(1.1)));
+    suite.add(row.against(NCCL, Goal::AtMost(1.1)));
     Ok(())
 }
 

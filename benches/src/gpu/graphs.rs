@@ -11,7 +11,7 @@ use super::child::Child;
 use super::raw::Counter;
 use super::{Gpu, check_ours};
 use crate::graphs::{self, CHAIN_REPLAYS, Outsider};
-use crate::harness::{HeapGrowth, OURS, Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, HeapGrowth, OURS, Row, Suite, Summary, Unit};
 use crate::kernels::{BUMP_THREADS, bump};
 
 const STREAM_CAPTURE: &str = "stream capture";
@@ -98,7 +98,7 @@ pub(super) async fn replay(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
             counter.check(STREAM_CAPTURE, launches)?;
         }
         let row = race.row(name, "time", Unit::Seconds);
-        suite.add(row.against(STREAM_CAPTURE, Target::AtMost(target)));
+        suite.add(row.against(STREAM_CAPTURE, Goal::AtMost(target)));
     }
     Ok(())
 }
@@ -120,7 +120,7 @@ pub(super) async fn capture(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
         launches += nodes;
     }
     check_ours(&stream, &buffers[0], launches).await?;
-    let in_proportion = Target::AtMost(1.5);
+    let in_proportion = Goal::AtMost(1.5);
     let time = race.row("gpu/capture/time-per-node", "time", Unit::Seconds);
     suite.add(time.against(SMALLER, in_proportion));
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Gpu;
 use super::raw::{address, nvcc};
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 use crate::irregular::{DISTANCE, Job, jobs};
 
 const NVCC: &str = "nvcc -O3";
@@ -22,7 +22,7 @@ pub(super) async fn run(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
             suite.conclude(&name, outcome);
         }
     }
-    suite.add_mean("gpu/irregular", jobs().len(), NVCC, Target::AtMost(1.1));
+    suite.add_mean("gpu/irregular", jobs().len(), NVCC, Goal::AtMost(1.1));
     Ok(())
 }
 

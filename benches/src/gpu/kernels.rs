@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Gpu;
 use super::raw::address;
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 use crate::kernels::{PROBLEMS, Problem};
 
 const NVCC: &str = "nvcc -O3";
@@ -22,7 +22,7 @@ pub(super) async fn run(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
             suite.conclude(&name, outcome);
         }
     }
-    suite.add_mean("gpu/kernel", PROBLEMS.len(), NVCC, Target::AtMost(1.05));
+    suite.add_mean("gpu/kernel", PROBLEMS.len(), NVCC, Goal::AtMost(1.05));
     Ok(())
 }
 
@@ -58,6 +58,6 @@ async fn measure(
         }
         race.record("time", start.elapsed().as_secs_f64() / LAUNCHES as f64);
     }
-    suite.add(race.row(name, "time", Unit::Seconds).against(NVCC, Target::AtMost(1.2)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(NVCC, Goal::AtMost(1.2)));
     Ok(())
 }

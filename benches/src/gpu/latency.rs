@@ -10,7 +10,7 @@ use super::async_peer::AsyncPeer;
 use super::cubecl_peer::CubeclPeer;
 use super::raw::address;
 use super::{CUBECL, CUDA_ASYNC, Gpu, RAW, built, check_ours};
-use crate::harness::{OURS, Suite, Target, Unit, cpu_time, percentile};
+use crate::harness::{Goal, OURS, Suite, Unit, cpu_time, percentile};
 use crate::kernels::{BUMP_THREADS, bump, dawdle};
 
 const BLOCKING: &str = "cudarc, spawn_blocking";
@@ -51,7 +51,7 @@ pub(super) async fn tiny(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     #[cfg(feature = "cubecl")]
     super::check_counts(CUBECL, &cubecl.counts()?, race.rounds() * LAUNCHES)?;
     let median = race.row("gpu/tiny/p50", "p50", Unit::Seconds);
-    suite.add(median.against(CUDA_ASYNC, Target::AtMost(1.0)));
+    suite.add(median.against(CUDA_ASYNC, Goal::AtMost(1.0)));
     suite.add(race.row("gpu/tiny/p99", "p99", Unit::Seconds));
     Ok(())
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 #[cfg(feature = "cuda-async")]
 use super::async_peer::AsyncPeer;
 use super::{CUDA_ASYNC, Gpu, RAW, built, check_ours};
-use crate::harness::{HeapGrowth, OURS, Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, HeapGrowth, OURS, Row, Suite, Summary, Unit};
 use crate::kernels::{BUMP_THREADS, bump};
 
 const LAUNCHES: usize = 10_000;
@@ -33,7 +33,7 @@ pub(super) async fn burst(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     }
     check_ours(&stream, &counts, race.rounds() * LAUNCHES).await?;
     theirs.check(RAW, race.rounds() * LAUNCHES)?;
-    suite.add(race.row("gpu/burst", "time", Unit::Seconds).against(RAW, Target::AtMost(1.1)));
+    suite.add(race.row("gpu/burst", "time", Unit::Seconds).against(RAW, Goal::AtMost(1.1)));
     Ok(())
 }
 
@@ -109,6 +109,6 @@ pub(super) async fn queued(suite: &mut Suite, _: &Gpu) -> Result<()> {
     let each = Summary::of(&[growth.bytes() / LAUNCHES as f64]);
     let _ = release.send(());
     check_ours(&stream, &counts, LAUNCHES + 1).await?;
-    suite.add(Row::new("gpu/queued/bytes", Unit::Bytes, each).aim(Target::AtMost(1024.0)));
+    suite.add(Row::new("gpu/queued/bytes", Unit::Bytes, each).aim(Goal::AtMost(1024.0)));
     Ok(())
 }

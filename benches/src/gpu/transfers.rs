@@ -8,7 +8,7 @@ use cudarc::driver::result::{memcpy_dtoh_sync, memcpy_htod_sync};
 
 use super::raw::address;
 use super::{Gpu, RAW};
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 
 const LEN: usize = (256 << 20) / size_of::<u32>();
 
@@ -86,9 +86,9 @@ pub(super) async fn run(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
             back.fill(0);
         }
         let row = |way| race.row(format!("{name}/{way}"), way, Unit::Seconds);
-        suite.add(row("up").against(RAW, Target::AtMost(up)));
+        suite.add(row("up").against(RAW, Goal::AtMost(up)));
         suite.add(
-            down.into_iter().fold(row("down"), |row, down| row.against(RAW, Target::AtMost(down))),
+            down.into_iter().fold(row("down"), |row, down| row.against(RAW, Goal::AtMost(down))),
         );
     }
     Ok(())

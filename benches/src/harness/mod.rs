@@ -17,7 +17,7 @@ use serde::Serialize;
 pub(crate) use heap::HeapGrowth;
 pub(crate) use pages::in_huge_pages;
 pub(crate) use race::{OURS, Race, percentile};
-pub(crate) use row::{Row, Summary, Target, Unit};
+pub(crate) use row::{Goal, Row, Summary, Unit};
 
 /// One run's choices and results. It prints as a table.
 #[derive(Debug, Default, Serialize)]
@@ -58,7 +58,7 @@ impl Suite {
 
     /// Adds the geometric mean of the ratios to `peer` in the rows that start with `prefix`, if all
     /// `count` of them were measured.
-    pub(crate) fn add_mean(&mut self, prefix: &str, count: usize, peer: &str, target: Target) {
+    pub(crate) fn add_mean(&mut self, prefix: &str, count: usize, peer: &str, target: Goal) {
         let rows = self.rows.iter().filter(|row| row.name.starts_with(prefix));
         let logs: Vec<_> = rows.filter_map(|row| row.ratio_to(peer)).map(f64::ln).collect();
         if logs.len() == count {
@@ -122,9 +122,9 @@ mod tests {
                 race.record("time", if turns.len() <= 4 { 1e9 } else { value });
             }
             assert_eq!(turns[4..], [OURS, "peer", "peer", OURS, OURS, "peer"]);
-            suite.add(race.row(name, "time", Unit::Seconds).against("peer", Target::AtMost(1.0)));
+            suite.add(race.row(name, "time", Unit::Seconds).against("peer", Goal::AtMost(1.0)));
         }
-        suite.add_mean("k", 2, "peer", Target::AtMost(1.5));
+        suite.add_mean("k", 2, "peer", Goal::AtMost(1.5));
         let json = serde_json::to_value(&suite).unwrap();
         let peers = [0, 1].map(|row| &json["rows"][row]["peers"][0]);
         assert_eq!(peers.map(|peer| peer["ratio"].as_f64()), [Some(4.0), Some(0.5)]);

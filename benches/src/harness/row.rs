@@ -17,18 +17,18 @@ pub(crate) enum Unit {
 /// A bound on Millstream's median, or on that over a peer's.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Target {
+pub(crate) enum Goal {
     AtMost(f64),
     AtLeast(f64),
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Verdict {
-    pub(super) target: Target,
+    pub(super) target: Goal,
     pub(super) met: bool,
 }
 
-impl Target {
+impl Goal {
     fn judge(self, value: f64) -> Verdict {
         let met = match self {
             Self::AtMost(bound) => value <= bound,
@@ -86,12 +86,12 @@ impl Row {
     }
 
     /// Sets a target for Millstream's own median.
-    pub(crate) fn aim(self, target: Target) -> Self {
+    pub(crate) fn aim(self, target: Goal) -> Self {
         Self { verdict: Some(target.judge(self.millstream.median)), ..self }
     }
 
     /// Sets a target for the ratio to a peer, if that peer was measured.
-    pub(crate) fn against(mut self, peer: &str, target: Target) -> Self {
+    pub(crate) fn against(mut self, peer: &str, target: Goal) -> Self {
         for peer in self.peers.iter_mut().filter(|other| other.name == peer) {
             peer.verdict = Some(target.judge(peer.ratio));
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::row::Verdict;
-use super::{Suite, Summary, Target, Unit};
+use super::{Goal, Suite, Summary, Unit};
 
 type Line = [String; 6];
 
@@ -27,8 +27,8 @@ fn judge(verdict: Option<Verdict>) -> String {
     let Some(Verdict { target, met }) = verdict else { return String::new() };
     let outcome = if met { "met" } else { "MISSED" };
     match target {
-        Target::AtMost(bound) => format!("≤ {bound} {outcome}"),
-        Target::AtLeast(bound) => format!("≥ {bound} {outcome}"),
+        Goal::AtMost(bound) => format!("≤ {bound} {outcome}"),
+        Goal::AtLeast(bound) => format!("≥ {bound} {outcome}"),
     }
 }
 

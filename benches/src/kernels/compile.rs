@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use millstream::{Device, DeviceOptions, DeviceStream};
 
 use super::Problem;
-use crate::harness::{Row, Suite, Summary, Target, Unit};
+use crate::harness::{Goal, Row, Suite, Summary, Unit};
 
 /// A size at which every problem's launch takes next to no time.
 const SMALL: usize = 256;
@@ -44,9 +44,8 @@ pub(crate) async fn race_compiler(
             }
         }
     }
-    let against = |row, most| {
-        peers.iter().fold(row, |row: Row, peer| row.against(peer, Target::AtMost(most)))
-    };
+    let against =
+        |row, most| peers.iter().fold(row, |row: Row, peer| row.against(peer, Goal::AtMost(most)));
     let row = race.row(format!("{name}/cold"), "time", Unit::Seconds);
     if kind == "gpu" {
         suite.add(row);
@@ -59,7 +58,7 @@ pub(crate) async fn race_compiler(
     }
     let row = Row::new(format!("{name}/cached"), Unit::Seconds, Summary::of(&cached));
     let itself = "itself, cold";
-    suite.add(row.beside(itself, Summary::of(&cold)).against(itself, Target::AtMost(0.1)));
+    suite.add(row.beside(itself, Summary::of(&cold)).against(itself, Goal::AtMost(0.1)));
     Ok(())
 }
 

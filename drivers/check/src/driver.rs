@@ -12,7 +12,7 @@ use millstream_ir::{CompileError, Kernel, Variant};
 use crate::interpreter::Code;
 use crate::log::{Counts, Event};
 use crate::queue::CheckQueue;
-use crate::state::{CheckDevice, Owner};
+use crate::state::{CheckDevice, WorkerGuard};
 use crate::work::Reading;
 use crate::{heap, worker};
 
@@ -21,7 +21,7 @@ use crate::{heap, worker};
 /// Wherever a method takes an `nth`, that counts calls from now, and 1 is the next.
 #[derive(Debug)]
 pub struct CheckDriver {
-    owner: Arc<Owner>,
+    owner: Arc<WorkerGuard>,
     info: Info,
 }
 
@@ -34,8 +34,10 @@ impl Default for CheckDriver {
 impl CheckDriver {
     /// Opens a device. If the system refuses it threads, it is lost from the start.
     pub fn new() -> Self {
-        let driver =
-            Self { owner: Arc::new(Owner(Arc::new(CheckDevice::new()))), info: Self::describe() };
+        let driver = Self {
+            owner: Arc::new(WorkerGuard(Arc::new(CheckDevice::new()))),
+            info: Self::describe(),
+        };
         for _ in 0..worker::WORKERS {
             let shared = driver.owner.0.clone();
             let thread = std::thread::Builder::new().name("millstream-check".into());

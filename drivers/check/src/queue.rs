@@ -11,17 +11,21 @@ use millstream_driver::{
 use millstream_ir::abi;
 
 use crate::log::Event;
-use crate::state::{CheckState, CheckTimeline, Owner};
+use crate::state::{CheckState, CheckTimeline, WorkerGuard};
 use crate::work::{Action, Work};
 
 #[derive(Debug)]
 pub(crate) struct CheckQueue {
-    owner: Arc<Owner>,
+    owner: Arc<WorkerGuard>,
     number: usize,
 }
 
 impl CheckQueue {
-    pub(crate) fn new(owner: Arc<Owner>, priority: Priority, observer: Arc<dyn Observer>) -> Self {
+    pub(crate) fn new(
+        owner: Arc<WorkerGuard>,
+        priority: Priority,
+        observer: Arc<dyn Observer>,
+    ) -> Self {
         let timeline = CheckTimeline {
             priority,
             observer,

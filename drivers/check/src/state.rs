@@ -102,16 +102,16 @@ impl CheckState {
 }
 
 /// Keeps the workers alive. The driver and each queue hold one.
-pub(crate) struct Owner(pub(crate) Arc<CheckDevice>);
+pub(crate) struct WorkerGuard(pub(crate) Arc<CheckDevice>);
 
-impl Drop for Owner {
+impl Drop for WorkerGuard {
     fn drop(&mut self) {
         self.0.stop();
     }
 }
 
-impl fmt::Debug for Owner {
+impl fmt::Debug for WorkerGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Owner").finish_non_exhaustive()
+        f.debug_struct("WorkerGuard").finish_non_exhaustive()
     }
 }

@@ -7,7 +7,7 @@ use crate::builtins::Builtins;
 use crate::clock::{MILLISECOND, Nanos};
 use crate::context::Context;
 use crate::exclusive::Exclusive;
-use crate::forecast::History;
+use crate::forecast::DurationHistory;
 use crate::garbage::{Garbage, GarbageList};
 use crate::hardware::Hardware;
 use crate::library::Library;
@@ -36,7 +36,7 @@ pub(crate) struct Device {
     /// `None` if the driver has no conditional nodes.
     pub(crate) loop_kernels: Option<LoopKernels>,
     garbage: GarbageList,
-    pub(crate) history: History,
+    pub(crate) history: DurationHistory,
     /// How many more streams the driver can make without growing its table.
     spare_streams: Mutex<usize>,
     /// The driver's numbers for the least and the greatest priority.
@@ -61,7 +61,7 @@ impl Device {
             builtins: Builtins::load(context)?,
             loop_kernels: LoopKernels::load(context, &hardware),
             garbage: GarbageList::default(),
-            history: History::default(),
+            history: DurationHistory::default(),
             spare_streams: Mutex::new(0),
             priorities: [least, greatest],
             jobs: Workers::new("millstream-cuda-job", 64),

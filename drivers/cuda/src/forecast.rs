@@ -39,7 +39,7 @@ impl Signature {
 }
 
 /// What a device has learned about time.
-pub(crate) struct History {
+pub(crate) struct DurationHistory {
     /// A direct-mapped cache. An entry has a signature's tag, and its last two durations in
     /// microseconds.
     durations: Box<[AtomicU64]>,
@@ -52,14 +52,14 @@ const TIME_BITS: u32 = 24;
 const LONGEST_TIME: u64 = (1 << TIME_BITS) - 1;
 const TAG: u64 = !0 << (2 * TIME_BITS);
 
-impl Default for History {
+impl Default for DurationHistory {
     fn default() -> Self {
         let durations = (0..1 << INDEX_BITS).map(|_| AtomicU64::new(0)).collect();
         Self { durations, wake_latency: AtomicU64::new(40 * MICROSECOND) }
     }
 }
 
-impl History {
+impl DurationHistory {
     /// A signature's entry, its tag, and its newer and older durations, which are 0 if unknown.
     fn find(&self, Signature(hash): Signature) -> (&AtomicU64, u64, [u64; 2]) {
         let (entry, tag) =
@@ -91,9 +91,9 @@ impl History {
     }
 }
 
-impl fmt::Debug for History {
+impl fmt::Debug for DurationHistory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("History").finish_non_exhaustive()
+        f.debug_struct("DurationHistory").finish_non_exhaustive()
     }
 }
 
@@ -137,7 +137,7 @@ impl Forecast {
     }
 
     /// When the future should be woken, if that is still to be done. Longer work ends less punctually.
-    fn early_wake_at(&self, history: &History) -> Option<Nanos> {
+    fn early_wake_at(&self, history: &DurationHistory) -> Option<Nanos> {
         let jitter = (self.estimate / 64).min(2 * GRACE);
         let lead = history.wake_latency.load(Relaxed) + jitter;
         (self.early_wake == EarlyWake::Ahead && self.estimate > SHORT_WAIT)
@@ -145,7 +145,7 @@ impl Forecast {
     }
 
     /// Says whether the future should be woken now, and if so takes that as done.
-    pub(crate) fn take_early_wake(&mut self, history: &History, now: Nanos) -> bool {
+    pub(crate) fn take_early_wake(&mut self, history: &DurationHistory, now: Nanos) -> bool {
         let due = self.early_wake_at(history).filter(|due| *due <= now + SHORTEST_SLEEP);
         due.map(|due| self.early_wake = EarlyWake::Sent(due.min(now))).is_some()
     }
@@ -161,7 +161,7 @@ impl Forecast {
     }
 
     /// Notes that a future is polled at `now`, and says whether the end is too far off to spin for.
-    pub(crate) fn is_far(&mut self, history: &History, now: Nanos) -> bool {
+    pub(crate) fn is_far(&mut self, history: &DurationHistory, now: Nanos) -> bool {
         if let EarlyWake::Sent(due) = self.early_wake {
             history.learn_wake_latency(now.saturating_sub(due));
             self.early_wake = EarlyWake::Arrived;
@@ -175,7 +175,7 @@ impl Forecast {
     }
 
     /// When the reactor should query next, if the last query was at `now` and someone waits.
-    pub(crate) fn next_query(&self, history: &History, now: Nanos) -> Nanos {
+    pub(crate) fn next_query(&self, history: &DurationHistory, now: Nanos) -> Nanos {
         let [least, most] = LONG_SLEEPS;
         if let Some(due) = self.early_wake_at(history) {
             return due.min(now + now.saturating_sub(self.started_at).clamp(least, most));
@@ -200,7 +200,7 @@ impl Forecast {
     }
 
     /// Remembers how long the commands took, which were found to be over at `now`.
-    pub(crate) fn conclude(&self, history: &History, signature: Signature, now: Nanos) {
+    pub(crate) fn conclude(&self, history: &DurationHistory, signature: Signature, now: Nanos) {
         let since_start = |time: Nanos| time.saturating_sub(self.started_at);
         history.learn(signature, since_start(self.seen_running_at), since_start(now));
     }
@@ -214,7 +214,7 @@ mod tests {
 
     /// Plays the reactor and a future through work that takes `took`. Gives how often the reactor
     /// woke, how long the future spun, and how late the end was seen.
-    fn wait(history: &History, took: Nanos) -> (u32, Nanos, Nanos) {
+    fn wait(history: &DurationHistory, took: Nanos) -> (u32, Nanos, Nanos) {
         let (signature, mut forecast) =
             (Signature(0x1234_5678_9abc_def0), Forecast::starting_at(0));
         forecast.estimate = history.estimate(signature);
@@ -239,7 +239,7 @@ mod tests {
     #[test]
     fn known_work_is_seen_to_end_at_once_after_few_wakes_and_a_short_spin() {
         for (took, most_wakes) in [(50, 0), (200, 1), (2_000, 3), (50_000, 28)] {
-            let history = History::default();
+            let history = DurationHistory::default();
             let runs = [(); 20].map(|()| wait(&history, took * MICROSECOND));
             let (wakes, spun, late) = runs[19];
             assert!(wakes <= most_wakes && spun <= 70 * MICROSECOND, "{took}: {runs:?}");
@@ -249,7 +249,7 @@ mod tests {
 
     #[test]
     fn one_slow_run_is_ignored_and_a_lasting_change_is_followed() {
-        let history = History::default();
+        let history = DurationHistory::default();
         let late = [10, 10, 5_000, 10].map(|took| wait(&history, took * MICROSECOND).2);
         assert_eq!(late[3], 0);
         for took in [50 * MILLISECOND, 10 * MICROSECOND] {

@@ -123,7 +123,7 @@ impl Sequence {
 }
 
 /// A step on the device.
-struct Step {
+struct StepInFlight {
     /// Each of its sequences' prompt and slot, and how many tokens the answer has after it.
     sequences: Vec<(Arc<[u32]>, usize, usize)>,
     sampled: Launch<Vec<u32>>,
@@ -162,7 +162,7 @@ impl Scheduler {
     }
 
     /// Enqueues a step, and then hands out the tokens of the one before.
-    async fn advance(&mut self, unread: &mut Option<Step>) -> Result<()> {
+    async fn advance(&mut self, unread: &mut Option<StepInFlight>) -> Result<()> {
         let next = self.enqueue().await?;
         let Some(step) = std::mem::replace(unread, next) else { return Ok(()) };
         let sampled = step.sampled.await?;
@@ -181,7 +181,7 @@ impl Scheduler {
     }
 
     /// Enqueues the next step, unless every running sequence has all of its steps.
-    async fn enqueue(&mut self) -> Result<Option<Step>> {
+    async fn enqueue(&mut self) -> Result<Option<StepInFlight>> {
         self.grow();
         let prefilling = self.running.iter().position(|sequence| sequence.sampled() == 0);
         let can_decode = self.running.iter().any(Sequence::is_decoding);
@@ -203,7 +203,7 @@ impl Scheduler {
         }
         let entry = |it: &mut Sequence| (Arc::clone(&it.prompt), it.cursor.slot, it.sampled());
         let sequences = members.into_iter().map(entry).collect();
-        Ok(Some(Step { sequences, sampled: self.llama.sampled() }))
+        Ok(Some(StepInFlight { sequences, sampled: self.llama.sampled() }))
     }
 
     fn drop_abandoned(&mut self) {

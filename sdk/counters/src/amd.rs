@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::source::{PERCENTAGE_REFRESH, Percentage, Source, Step};
+use crate::source::{EngineShares, PERCENTAGE_REFRESH, Percentage, Source};
 use crate::{Gauges, Unavailable, sysfs};
 
 pub(crate) const COUNTER: &str = "amdgpu sysfs";
@@ -20,7 +20,7 @@ impl Amd {
 }
 
 impl Source for Amd {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let percent =
             sysfs::number::<u32>(&self.folder.join("gpu_busy_percent")).map_err(|why| match why {
                 sysfs::MISSING if !self.folder.exists() => Unavailable::NoCard,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::source::{Share, Source, Step};
+use crate::source::{EngineShares, Share, Source};
 use crate::sysfs::{self, numbered};
 use crate::{Gauges, Unavailable};
 
@@ -56,7 +56,7 @@ impl Intel {
 }
 
 impl Source for Intel {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let last = self.last.take();
         let (_, idle) = self.last.insert((now, self.idle_milliseconds()?));
         let (then, before) = last

@@ -9,7 +9,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use crate::sampler::lock;
-use crate::source::{PERCENTAGE_REFRESH, Percentage, Source, Step};
+use crate::source::{EngineShares, PERCENTAGE_REFRESH, Percentage, Source};
 use crate::{Card, CardId, Gauges, PciAddress, Unavailable};
 
 pub(crate) const COUNTER: &str = "NVML";
@@ -112,7 +112,7 @@ impl Nvidia {
 }
 
 impl Source for Nvidia {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let percent = match self.device.utilization_rates() {
             Ok(rates) => Ok(rates.gpu.into()),
             Err(NvmlError::NotSupported) => Err(lack_of_counter(&self.device)),

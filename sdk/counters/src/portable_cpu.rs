@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
-use crate::source::{Percentage, Source, Step};
+use crate::source::{EngineShares, Percentage, Source};
 use crate::{Card, CardId, Gauges, Unavailable};
 
 pub(crate) fn card() -> Card {
@@ -21,7 +21,7 @@ pub(crate) struct Cpu {
 }
 
 impl Source for Cpu {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         self.system.refresh_cpu_usage();
         if self.system.cpus().is_empty() {
             return Err(Unavailable::NoCounter {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use futures_core::Stream;
 
-use crate::source::{Source, Step};
+use crate::source::{EngineShares, Source};
 use crate::window::Window;
 use crate::{CardId, Gauges, Reading, Unavailable, platform};
 
@@ -172,7 +172,7 @@ impl Sampler {
         }
     }
 
-    fn publish(&self, asked: Instant, at: Instant, step: &Step, gauges: Gauges) {
+    fn publish(&self, asked: Instant, at: Instant, step: &EngineShares, gauges: Gauges) {
         let mut wakers = Vec::new();
         for subscriber in lock(&self.state).subscribers.values_mut() {
             if let Some(busy) = subscriber.window.record(asked, at, step) {
@@ -196,7 +196,7 @@ enum Counter {
 }
 
 impl Counter {
-    fn step(&mut self, card: CardId) -> Step {
+    fn step(&mut self, card: CardId) -> EngineShares {
         let closed = |why| Self::Closed { why, retry_at: Instant::now() + REOPEN_AFTER };
         if matches!(self, Self::Closed { retry_at, .. } if *retry_at <= Instant::now()) {
             *self = platform::open(card).map_or_else(closed, Self::Open);

@@ -12,12 +12,12 @@ pub(crate) struct Share {
 }
 
 /// The work since the previous query, an entry for each engine. The busiest engine is the card's figure.
-pub(crate) type Step = Result<Vec<Share>, Unavailable>;
+pub(crate) type EngineShares = Result<Vec<Share>, Unavailable>;
 
 /// A counter. It lives on its sampler's thread and may block.
 pub(crate) trait Source {
     /// The work done since the previous call. Any error restarts the interval.
-    fn step(&mut self, now: Instant) -> Step;
+    fn step(&mut self, now: Instant) -> EngineShares;
 
     /// Memory, power and temperature. These may be known when utilization is not.
     fn gauges(&mut self) -> Gauges;
@@ -38,7 +38,7 @@ pub(crate) struct Percentage {
 }
 
 impl Percentage {
-    pub(crate) fn step(&mut self, now: Instant, percent: Result<f64, Unavailable>) -> Step {
+    pub(crate) fn step(&mut self, now: Instant, percent: Result<f64, Unavailable>) -> EngineShares {
         let last = self.last.replace(now);
         let percent = percent?;
         if !(0.0..=100.0).contains(&percent) {

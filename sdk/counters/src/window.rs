@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::Unavailable;
-use crate::source::{Share, Step, busiest};
+use crate::source::{EngineShares, Share, busiest};
 
 #[derive(Debug)]
 pub(crate) struct Window {
@@ -28,7 +28,7 @@ impl Window {
         &mut self,
         asked: Instant,
         now: Instant,
-        step: &Step,
+        step: &EngineShares,
     ) -> Option<Result<f32, Unavailable>> {
         let Some(due) = self.due else {
             // This step's work was done before the subscription.
@@ -63,14 +63,14 @@ mod tests {
 
     const FAILED: Unavailable = Unavailable::QueryFailed { reason: "test" };
 
-    fn work(busy: f64) -> Step {
+    fn work(busy: f64) -> EngineShares {
         Ok(vec![Share { busy, total: 100.0 }])
     }
 
     /// Feeds `(milliseconds, step)` to a window, and returns its ticks.
-    fn ticks(period: u64, steps: &[(u64, Step)]) -> Vec<(u64, Result<f32, Unavailable>)> {
+    fn ticks(period: u64, steps: &[(u64, EngineShares)]) -> Vec<(u64, Result<f32, Unavailable>)> {
         let (start, mut window) = (Instant::now(), Window::new(Duration::from_millis(period)));
-        let tick = |(millis, step): &(u64, Step)| {
+        let tick = |(millis, step): &(u64, EngineShares)| {
             let now = start + Duration::from_millis(*millis);
             Some((*millis, window.record(now, now, step)?))
         };

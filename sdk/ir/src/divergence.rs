@@ -53,7 +53,7 @@ impl Divergence {
         };
         let mut stable = HashSet::new();
         find_stable_loads(kernel, &kernel.body, &mut stable);
-        let mut walk = Analysis {
+        let mut walk = DivergenceAnalysis {
             kernel,
             lockstep,
             trusts_loads,
@@ -162,7 +162,7 @@ enum Enclosing<'a> {
     Block(Label, &'a [Value]),
 }
 
-struct Analysis<'a> {
+struct DivergenceAnalysis<'a> {
     kernel: &'a Kernel,
     /// The kernel's definitions, if its warps run in step.
     lockstep: Option<Vec<Option<Op>>>,
@@ -174,7 +174,7 @@ struct Analysis<'a> {
     changed: bool,
 }
 
-impl<'a> Analysis<'a> {
+impl<'a> DivergenceAnalysis<'a> {
     fn raise(&mut self, value: Value, to: Scope) {
         let scope = &mut self.result.values[value.index()];
         self.changed |= to > *scope;

@@ -7,7 +7,7 @@ use syn::{
     TraitItem, Visibility, parse_quote,
 };
 
-use crate::body::{self, Owner};
+use crate::body::{self, Container};
 use crate::{equality, hiding, kernel_lints, no_lints, registry, support, twin};
 
 /// The standard traits that kernels reach through syntax, and the one method of each.
@@ -68,9 +68,9 @@ fn expand_fn(mut function: ItemFn) -> TokenStream {
     let associated =
         sig.receiver().is_some() || sig.ident == "new" || mentions_self(quote!(#sig #block));
     let twin = if associated {
-        method(&[], vis, sig, Some(block), Owner::Inherent)
+        method(&[], vis, sig, Some(block), Container::Inherent)
     } else {
-        twin::free(vis, sig, &callee(sig, block, Owner::Module))
+        twin::free(vis, sig, &callee(sig, block, Container::Module))
     };
     function.attrs.insert(0, kernel_lints());
     quote!(#function #twin)
@@ -103,14 +103,14 @@ fn expand_impl(mut block: ItemImpl) -> TokenStream {
             return quote!(#block #twin);
         }
     }
-    let owner = if implemented.is_some() { Owner::Trait } else { Owner::Inherent };
+    let owner = if implemented.is_some() { Container::Trait } else { Container::Inherent };
     let mut twins: Vec<_> = functions(&block)
         .map(|f| {
             let marked = implemented.and_then(|_| hiding::marked_twin(&block, f));
             marked.unwrap_or_else(|| method(&f.attrs, &f.vis, &f.sig, Some(&f.block), owner))
         })
         .collect();
-    twins.extend((owner == Owner::Trait).then(|| witness(&quote!({}))));
+    twins.extend((owner == Container::Trait).then(|| witness(&quote!({}))));
     block.items.extend(twins.into_iter().map(ImplItem::Verbatim));
     block.into_token_stream()
 }
@@ -133,7 +133,7 @@ fn operator_twin(block: &ItemImpl, name: &str) -> TokenStream {
             let message = format!("device code uses only `{name}`: remove this method");
             return Error::new_spanned(&sig.ident, message).into_compile_error();
         }
-        let callee = callee(sig, block, Owner::Trait);
+        let callee = callee(sig, block, Container::Trait);
         quote! {
             #no_lints
             impl #generics #support::operators::#segment for #ty #bounds {
@@ -161,7 +161,13 @@ fn expand_trait(mut definition: ItemTrait) -> TokenStream {
             let mut sig = function.sig.clone();
             sig.generics.make_where_clause().predicates.push(parse_quote!(Self: Sized));
             let body = function.default.as_ref();
-            twins.push(method(&function.attrs, &Visibility::Inherited, &sig, body, Owner::Trait));
+            twins.push(method(
+                &function.attrs,
+                &Visibility::Inherited,
+                &sig,
+                body,
+                Container::Trait,
+            ));
         }
     }
     definition.items.extend(twins.into_iter().map(TraitItem::Verbatim));
@@ -174,7 +180,7 @@ fn method(
     vis: &Visibility,
     sig: &Signature,
     block: Option<&Block>,
-    owner: Owner,
+    owner: Container,
 ) -> TokenStream {
     let no_lints = no_lints();
     let conditions = attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
@@ -183,7 +189,7 @@ fn method(
     quote!(#(#conditions)* #[doc(hidden)] #no_lints #vis #twin #body)
 }
 
-pub(crate) fn callee(sig: &Signature, block: &Block, owner: Owner) -> TokenStream {
+pub(crate) fn callee(sig: &Signature, block: &Block, owner: Container) -> TokenStream {
     let (support, instance) = (support(), body::describe(sig, block, owner));
     quote!(#support::Callee::Function(#instance))
 }

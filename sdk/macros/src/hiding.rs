@@ -9,7 +9,7 @@ use quote::quote;
 use syn::visit_mut::VisitMut;
 use syn::{FnArg, ImplItemFn, ItemImpl, parse_quote};
 
-use crate::body::Owner;
+use crate::body::Container;
 use crate::registry::Unborrow;
 use crate::{device_fn, no_lints, support, twin};
 
@@ -35,7 +35,7 @@ pub(crate) fn marked_twin(block: &ItemImpl, function: &ImplItemFn) -> Option<Tok
         -> #support::Called<#output, #support::OfTrait<impl #support::Describe, impl Fn() -> bool + Copy>>
     };
     let conditions = attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
-    let called = twin::body(sig, &device_fn::callee(sig, body, Owner::Trait));
+    let called = twin::body(sig, &device_fn::callee(sig, body, Container::Trait));
     Some(quote! {
         #(#conditions)*
         #[doc(hidden)]

@@ -10,7 +10,7 @@ use syn::{
     ReturnType, Token, Type, TypeParamBound, WherePredicate, parse_quote,
 };
 
-use crate::body::{self, Owner};
+use crate::body::{self, Container};
 use crate::parameter::{Passed, as_view, holds_slices, passed, ungroup};
 use crate::{kernel_lints, no_lints, support, twin};
 
@@ -52,7 +52,7 @@ pub(crate) fn expand(mut function: ItemFn) -> TokenStream {
     }
 
     let ItemFn { attrs, vis, sig, block } = &function;
-    let instance = body::describe(sig, block, Owner::Kernel);
+    let instance = body::describe(sig, block, Container::Kernel);
     let (name, inputs) = (&sig.ident, &sig.inputs);
     let text = name.unraw().to_string();
 

@@ -7,7 +7,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 use syn::{ImplItem, ItemImpl};
 
-use crate::body::Owner;
+use crate::body::Container;
 use crate::{device_fn, no_lints, twin};
 
 pub(crate) fn expand(name: &Ident, block: &ItemImpl) -> TokenStream {
@@ -20,7 +20,7 @@ pub(crate) fn expand(name: &Ident, block: &ItemImpl) -> TokenStream {
     let (signatures, bodies): (Vec<_>, Vec<_>) = functions
         .map(|function| {
             let (sig, block) = (&function.sig, &function.block);
-            let body = twin::body(sig, &device_fn::callee(sig, block, Owner::Standard));
+            let body = twin::body(sig, &device_fn::callee(sig, block, Container::Standard));
             (twin::signature(sig, twin::name(&sig.ident)), body)
         })
         .unzip();

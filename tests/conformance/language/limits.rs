@@ -7,7 +7,7 @@ use millstream::prelude::*;
 use super::each;
 
 #[device_fn]
-trait Step {
+trait Advance {
     fn step(x: u32) -> u32;
 }
 
@@ -17,28 +17,28 @@ struct Twice<S>(S);
 struct Guarded<S>(S);
 
 #[device_fn]
-impl Step for Square {
+impl Advance for Square {
     fn step(x: u32) -> u32 {
         x.wrapping_mul(x) ^ 5
     }
 }
 
 #[device_fn]
-impl Step for Same {
+impl Advance for Same {
     fn step(x: u32) -> u32 {
         x
     }
 }
 
 #[device_fn]
-impl<S: Step> Step for Twice<S> {
+impl<S: Advance> Advance for Twice<S> {
     fn step(x: u32) -> u32 {
         S::step(S::step(x))
     }
 }
 
 #[device_fn]
-impl<S: Step> Step for Guarded<S> {
+impl<S: Advance> Advance for Guarded<S> {
     fn step(mut x: u32) -> u32 {
         while x > 9 {
             while x > 99 {

@@ -2,7 +2,7 @@
 
 use millstream::{Error, ErrorKind};
 
-use super::program::{BUFFERS, LEN, Move, Program, Span, Step, Work};
+use super::program::{BUFFERS, LEN, ModelStep, Move, Program, Span, Work};
 use super::run::Seen;
 
 /// A first cause: when it happened, its kind, and some text that its message has.
@@ -44,12 +44,12 @@ pub(super) fn compare(program: &Program, seen: &[Seen]) -> Result<(), String> {
     let mut model =
         Model { buffers: vec![vec![Ok(Some(0)); LEN]; BUFFERS], graphs: Vec::new(), time: 0 };
     let mut seen = seen.iter();
-    let sabotage = program.steps.iter().any(|step| matches!(step, Step::Sabotage(_)));
+    let sabotage = program.steps.iter().any(|step| matches!(step, ModelStep::Sabotage(_)));
     for (index, step) in program.steps.iter().enumerate() {
         match step {
-            Step::Capture { works, .. } => model.graphs.push(works),
-            Step::Renew { buffer, .. } => model.buffers[*buffer].fill(Ok(Some(0))),
-            Step::Enqueue { work, .. } => {
+            ModelStep::Capture { works, .. } => model.graphs.push(works),
+            ModelStep::Renew { buffer, .. } => model.buffers[*buffer].fill(Ok(Some(0))),
+            ModelStep::Enqueue { work, .. } => {
                 let seen = seen.next().expect("every launch was seen");
                 let error = seen.outcome.as_ref().and_then(|outcome| outcome.as_ref().err());
                 // Whether a stop came in time can only be told from the outcome.

@@ -60,7 +60,7 @@ pub(super) enum Fate {
 }
 
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum ModelStep {
     Enqueue {
         stream: usize,
         work: Work,
@@ -90,7 +90,7 @@ pub(super) enum Step {
 
 #[derive(Debug)]
 pub(super) struct Program {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<ModelStep>,
 }
 
 struct Author {
@@ -110,30 +110,30 @@ impl Program {
         let mut steps: Vec<_> = (0..len).map(|_| author.step(streams, sabotage)).collect();
         for (buffer, at) in (0..BUFFERS).flat_map(|buffer| (0..LEN).map(move |at| (buffer, at))) {
             let work = Work::Read(Span { buffer, range: at..at + 1 });
-            steps.push(Step::Enqueue { stream: at % streams, work, fate: Fate::Keep });
+            steps.push(ModelStep::Enqueue { stream: at % streams, work, fate: Fate::Keep });
         }
         Self { steps }
     }
 }
 
 impl Author {
-    fn step(&mut self, streams: usize, sabotage: bool) -> Step {
+    fn step(&mut self, streams: usize, sabotage: bool) -> ModelStep {
         let stream = self.random.random_range(0..streams);
         match self.random.random_range(0..50) {
             0 => {
                 self.graphs.start = self.graphs.end;
-                Step::Renew { stream, buffer: self.random.random_range(0..BUFFERS) }
+                ModelStep::Renew { stream, buffer: self.random.random_range(0..BUFFERS) }
             }
-            1 | 2 if sabotage => Step::Sabotage(self.random.random_range(1..4)),
+            1 | 2 if sabotage => ModelStep::Sabotage(self.random.random_range(1..4)),
             1 | 2 => {
                 let works = (0..self.random.random_range(0..8)).map(|_| self.work(true)).collect();
                 self.graphs.end += 1;
-                Step::Capture { stream, works }
+                ModelStep::Capture { stream, works }
             }
-            3 => Step::Wait { stream, on: self.random.random_range(0..streams) },
-            4 | 5 => Step::Close { stream },
-            6..=8 => Step::OpenAll,
-            9..=12 => Step::Yield,
+            3 => ModelStep::Wait { stream, on: self.random.random_range(0..streams) },
+            4 | 5 => ModelStep::Close { stream },
+            6..=8 => ModelStep::OpenAll,
+            9..=12 => ModelStep::Yield,
             _ => {
                 let work = self.work(false);
                 let fate = match self.random.random_range(0..21) {
@@ -146,7 +146,7 @@ impl Author {
                     8..=13 if !sabotage => Fate::Drop,
                     _ => Fate::Keep,
                 };
-                Step::Enqueue { stream, work, fate }
+                ModelStep::Enqueue { stream, work, fate }
             }
         }
     }

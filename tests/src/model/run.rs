@@ -7,7 +7,7 @@ use millstream::check::Control;
 use millstream::prelude::*;
 use millstream::{Error, Result, StreamOptions};
 
-use super::program::{BUFFERS, Fate, LEN, Move, Program, Span, Step, Work};
+use super::program::{BUFFERS, Fate, LEN, ModelStep, Move, Program, Span, Work};
 use crate::Gate;
 use crate::kernels::{accumulate, endless_copy, pick, slow_copy, successor};
 
@@ -53,7 +53,7 @@ struct World {
     graphs: Vec<Option<Graph>>,
 }
 
-/// What became of each `Step::Enqueue`.
+/// What became of each `ModelStep::Enqueue`.
 pub(super) async fn run(
     program: &Program,
     streams: &[DeviceStream],
@@ -67,7 +67,7 @@ pub(super) async fn run(
     let mut launches = Vec::<(Option<Handle>, Seen)>::new();
     for step in &program.steps {
         match step {
-            Step::Enqueue { stream, work, fate } => {
+            ModelStep::Enqueue { stream, work, fate } => {
                 let mut handle = world.enqueue(&streams[*stream], work).await;
                 if let Some((Some(earlier), seen)) =
                     to_cancel.take().map(|index| &mut launches[index])
@@ -96,7 +96,7 @@ pub(super) async fn run(
                     seen,
                 ));
             }
-            Step::Capture { stream, works } => {
+            ModelStep::Capture { stream, works } => {
                 let block = async |recording: DeviceStream| {
                     for work in works {
                         world.enqueue(&recording, work).await;
@@ -106,18 +106,18 @@ pub(super) async fn run(
                 let graph = streams[*stream].capture(block).await.unwrap();
                 world.graphs.push(Some(graph));
             }
-            Step::Renew { stream, buffer } => {
+            ModelStep::Renew { stream, buffer } => {
                 world.graphs.fill(None);
                 drop(world.buffers.remove(*buffer));
                 world.buffers.insert(*buffer, streams[*stream].zeros(LEN).await.unwrap());
             }
-            Step::Wait { stream, on } => streams[*stream].wait(&streams[*on].event()),
-            Step::Close { stream } => gates.push(Gate::on(&streams[*stream])),
-            Step::OpenAll => gates.clear(),
-            Step::Sabotage(nth) => {
+            ModelStep::Wait { stream, on } => streams[*stream].wait(&streams[*on].event()),
+            ModelStep::Close { stream } => gates.push(Gate::on(&streams[*stream])),
+            ModelStep::OpenAll => gates.clear(),
+            ModelStep::Sabotage(nth) => {
                 control.into_iter().for_each(|control| control.fail_launch(*nth))
             }
-            Step::Yield => tokio::task::yield_now().await,
+            ModelStep::Yield => tokio::task::yield_now().await,
         }
     }
     drop((world, gates));

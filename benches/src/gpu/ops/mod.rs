@@ -13,7 +13,7 @@ use millstream_ops as ops;
 
 use self::cub::Cub;
 use super::Gpu;
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 
 const CUB: &str = "CUB";
 
@@ -175,6 +175,6 @@ async fn measure(
     }
     buffers.check(stream, cub, work, len).await?;
     let target = if work == Work::Sum && !is_replayed { 1.05 } else { 1.3 };
-    suite.add(race.row(name, "time", Unit::Seconds).against(CUB, Target::AtMost(target)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(CUB, Goal::AtMost(target)));
     Ok(())
 }

@@ -7,7 +7,7 @@ use millstream::{DeviceStream, Slice};
 use millstream_ops as ops;
 
 use super::{Buffers, as_floats};
-use crate::harness::{OURS, Suite, Target, Unit};
+use crate::harness::{Goal, OURS, Suite, Unit};
 
 const COPY: &str = "a copy";
 const EPSILON: f32 = 1e-5;
@@ -79,7 +79,7 @@ async fn measure(
         stream.sync().await?;
         race.record("time", start.elapsed().as_secs_f64() / RUNS as f64);
     }
-    suite.add(race.row(name, "time", Unit::Seconds).against(COPY, Target::AtMost(1.0 / 0.8)));
+    suite.add(race.row(name, "time", Unit::Seconds).against(COPY, Goal::AtMost(1.0 / 0.8)));
     Ok(())
 }
 

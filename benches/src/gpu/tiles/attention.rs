@@ -6,7 +6,7 @@ use millstream_ops::{AttentionOptions, attention};
 use rayon::prelude::*;
 
 use super::{Bench, REPLAYS, ROUNDS};
-use crate::harness::{OURS, Target, Unit};
+use crate::harness::{Goal, OURS, Unit};
 use crate::products::{replay_seconds, uniform};
 
 const FLASH: &str = "FlashAttention 2";
@@ -44,7 +44,7 @@ impl Bench<'_> {
             };
             race.record("time", seconds);
         }
-        self.suite.add(race.row(name, "time", Unit::Seconds).against(FLASH, Target::AtMost(1.0)));
+        self.suite.add(race.row(name, "time", Unit::Seconds).against(FLASH, Goal::AtMost(1.0)));
         Ok(())
     }
 }

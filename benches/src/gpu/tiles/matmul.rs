@@ -6,7 +6,7 @@ use millstream_ops::{Epilogue, MatmulOptions, dequantize, matmul_quantized, quan
 
 use super::cublas::{CUBLAS, Multiplied, Recording};
 use super::{Bench, REPLAYS, ROUNDS};
-use crate::harness::{OURS, Target, Unit};
+use crate::harness::{Goal, OURS, Unit};
 use crate::products::{Product, replay_seconds};
 
 /// How a product is repeated in one turn.
@@ -112,7 +112,7 @@ impl<'a> Bench<'a> {
         }
         let row = race.row(name, "time", Unit::Seconds);
         self.suite.add(
-            ratio.into_iter().fold(row, |row, ratio| row.against(CUBLAS, Target::AtMost(ratio))),
+            ratio.into_iter().fold(row, |row, ratio| row.against(CUBLAS, Goal::AtMost(ratio))),
         );
         Ok(())
     }

@@ -6,7 +6,7 @@ use millstream::{Device, DeviceStream, Graph, bf16};
 use super::cublas::CUBLAS;
 use super::{Bench, REPLAYS, ROUNDS};
 use crate::gpu::child::Child;
-use crate::harness::{OURS, Target, Unit};
+use crate::harness::{Goal, OURS, Unit};
 use crate::products::{Product, Shape, linear, replay_seconds};
 
 /// The argument that makes this program the child that runs [`serve_ten_lines`].
@@ -59,7 +59,7 @@ impl Bench<'_> {
             };
             race.record("time", seconds);
         }
-        self.suite.add(race.row(name, "time", Unit::Seconds).against(TRITON, Target::AtMost(1.0)));
+        self.suite.add(race.row(name, "time", Unit::Seconds).against(TRITON, Goal::AtMost(1.0)));
         Ok(())
     }
 
@@ -81,7 +81,7 @@ impl Bench<'_> {
             };
             race.record("time", seconds);
         }
-        self.suite.add(race.row(name, "time", Unit::Seconds).against(CUBLAS, Target::AtMost(2.2)));
+        self.suite.add(race.row(name, "time", Unit::Seconds).against(CUBLAS, Goal::AtMost(2.2)));
         Ok(())
     }
 }

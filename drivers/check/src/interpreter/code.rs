@@ -20,7 +20,7 @@ pub(super) type Moves = Vec<(Value, Value)>;
 /// A lane that is not active waits in a numbered *lot*. Each construct has its own, and there is
 /// no recursion, so lots need no stack.
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum FlatStmt {
     Let(Value, Op),
     Store(Access, Value),
     Check {
@@ -65,7 +65,7 @@ pub(crate) struct Code {
     /// The kernel's values, then those of the formulas.
     pub(super) values: Vec<ValueInfo>,
     pub(super) formulas: HashMap<Fast, Formula>,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<FlatStmt>,
     /// For each step, the first at or after it where lanes can become active.
     pub(super) revivals: Vec<usize>,
     pub(super) lots: usize,
@@ -83,19 +83,21 @@ impl Code {
         let Flat { steps, lots, .. } = flat;
         let mut revivals = vec![steps.len(); steps.len() + 1];
         for (at, step) in steps.iter().enumerate().rev() {
-            let revives = matches!(step, Step::Swap(_) | Step::Join(_));
+            let revives = matches!(step, FlatStmt::Swap(_) | FlatStmt::Join(_));
             revivals[at] = if revives { at } else { revivals[at + 1] };
         }
         let (mut values, mut formulas) = (kernel.values.clone(), HashMap::new());
         for step in &steps {
-            if let Step::Let(_, Op::Fast(op, _)) = *step {
+            if let FlatStmt::Let(_, Op::Fast(op, _)) = *step {
                 formulas.entry(op).or_insert_with(|| Formula::new(op, &mut values));
             }
         }
         Self {
             name: kernel.name.as_str().into(),
             variant,
-            has_barrier: steps.iter().any(|step| matches!(step, Step::Barrier | Step::Tile { .. })),
+            has_barrier: steps
+                .iter()
+                .any(|step| matches!(step, FlatStmt::Barrier | FlatStmt::Tile { .. })),
             offsets: abi::offsets(&kernel.params),
             kernel,
             values,
@@ -127,9 +129,9 @@ impl Code {
     /// Where the source has the access that the step with this index makes.
     pub(super) fn site(&self, step: usize) -> Option<SiteId> {
         match &self.steps[step] {
-            Step::Let(_, op) => op.access().map(|at| at.site),
-            Step::Store(at, _) => Some(at.site),
-            Step::Tile { stmt, .. } => Some(stmt.site),
+            FlatStmt::Let(_, op) => op.access().map(|at| at.site),
+            FlatStmt::Store(at, _) => Some(at.site),
+            FlatStmt::Tile { stmt, .. } => Some(stmt.site),
             _ => None,
         }
     }
@@ -138,7 +140,7 @@ impl Code {
 /// The steps so far. A block's lot has the number of its label.
 struct Flat<'a> {
     variant: Variant,
-    steps: Vec<Step>,
+    steps: Vec<FlatStmt>,
     lots: usize,
     results: Vec<&'a [Value]>,
 }
@@ -159,55 +161,55 @@ impl<'a> Flat<'a> {
 
     fn stmt(&mut self, stmt: &'a Stmt) {
         let last = match stmt {
-            Stmt::Let(value, op) => Step::Let(*value, *op),
-            Stmt::Store(at, value) => Step::Store(*at, *value),
+            Stmt::Let(value, op) => FlatStmt::Let(*value, *op),
+            Stmt::Store(at, value) => FlatStmt::Store(*at, *value),
             Stmt::Check { .. } if !self.variant.checked => return,
             Stmt::Check { condition, site, values } => {
-                Step::Check { condition: *condition, site: *site, values: values.clone() }
+                FlatStmt::Check { condition: *condition, site: *site, values: values.clone() }
             }
-            Stmt::Barrier(_) => Step::Barrier,
+            Stmt::Barrier(_) => FlatStmt::Barrier,
             Stmt::Tile(stmt) => {
                 let at = self.steps.len();
                 if let TileOp::Map(map) = &stmt.op {
                     // Holds the statement's place until the closure's length is known.
-                    self.steps.push(Step::EndClosure);
+                    self.steps.push(FlatStmt::EndClosure);
                     self.region(&map.body);
                 }
-                self.steps.push(Step::EndClosure);
-                self.steps[at] = Step::Tile { stmt: stmt.clone(), after: self.steps.len() };
+                self.steps.push(FlatStmt::EndClosure);
+                self.steps[at] = FlatStmt::Tile { stmt: stmt.clone(), after: self.steps.len() };
                 return;
             }
             Stmt::If { condition, then, otherwise } => {
                 let lot = self.lot();
-                self.steps.push(Step::Split(*condition, lot));
+                self.steps.push(FlatStmt::Split(*condition, lot));
                 self.region(then);
-                self.steps.push(Step::Swap(lot));
+                self.steps.push(FlatStmt::Swap(lot));
                 self.region(otherwise);
-                Step::Join(lot)
+                FlatStmt::Join(lot)
             }
             Stmt::Block { label, results, body } => {
                 self.results[label.index()] = results;
                 self.region(body);
-                Step::Join(label.index())
+                FlatStmt::Join(label.index())
             }
             Stmt::Jump(label, values) => {
-                self.steps.push(Step::Move(moves(self.results[label.index()], values)));
-                Step::Leave(label.index())
+                self.steps.push(FlatStmt::Move(moves(self.results[label.index()], values)));
+                FlatStmt::Leave(label.index())
             }
             Stmt::Loop(repeat) => {
                 let lot = self.lot();
                 let count = |advance| {
                     let results = moves(&repeat.results, &repeat.params);
-                    repeat.counter.map(|counter| Step::Count { counter, advance, results, lot })
+                    repeat.counter.map(|counter| FlatStmt::Count { counter, advance, results, lot })
                 };
-                self.steps.push(Step::Move(moves(&repeat.params, &repeat.first)));
+                self.steps.push(FlatStmt::Move(moves(&repeat.params, &repeat.first)));
                 self.steps.extend(count(false));
                 let top = self.steps.len();
                 self.region(&repeat.body);
-                self.steps.push(Step::Move(moves(&repeat.params, &repeat.next)));
+                self.steps.push(FlatStmt::Move(moves(&repeat.params, &repeat.next)));
                 self.steps.extend(count(true));
-                self.steps.push(Step::Repeat(top));
-                Step::Join(lot)
+                self.steps.push(FlatStmt::Repeat(top));
+                FlatStmt::Join(lot)
             }
         };
         self.steps.push(last);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use millstream_driver::Address;
 use millstream_ir::{Kernel, Memory, Param, Space};
 
-use super::races::{AccessKind, Extent, History, Witness};
+use super::races::{AccessHistory, AccessKind, Extent, Witness};
 use super::tiles::TileValues;
 use super::{Block, Code};
 use crate::heap::pointer;
@@ -93,7 +93,7 @@ pub(super) struct Store {
     slices: Vec<Slice>,
     shared: Arrays<u64>,
     pub(super) tiles: TileValues,
-    history: History,
+    history: AccessHistory,
 }
 
 impl Store {

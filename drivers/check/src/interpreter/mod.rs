@@ -17,7 +17,7 @@ use millstream_driver::{Cause, Error};
 use millstream_ir::{Fault, Geometry, Id, abi, float_mode, limits};
 
 pub(crate) use self::code::Code;
-use self::code::Step;
+use self::code::FlatStmt;
 use self::memory::Store;
 use self::warp::{Pause, Warp};
 use crate::heap::pointer;
@@ -165,7 +165,7 @@ impl Workspace {
                 Pause::Done => return Ok(()),
                 Pause::Barrier(_) => self.store.pass_barrier(),
                 Pause::Tile(step) => {
-                    let Step::Tile { stmt, .. } = &block.code.steps[step] else {
+                    let FlatStmt::Tile { stmt, .. } = &block.code.steps[step] else {
                         unreachable!("the warps paused at a tile statement")
                     };
                     tiles::run(&stmt.op, step, &mut warps[0], block, &mut self.store)?;

@@ -102,7 +102,7 @@ impl Record {
 type Page = [Option<u32>; AccessKind::ALL.len()];
 
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct AccessHistory {
     epoch: u64,
     /// The epoch in which the running block began.
     block_epoch: u64,
@@ -117,7 +117,7 @@ pub(super) struct History {
     ordering: Ordering,
 }
 
-impl History {
+impl AccessHistory {
     pub(super) fn clear(&mut self) {
         if self.records.capacity().max(self.block_epochs.capacity()) > KEPT_RECORDS {
             *self = Self::default();

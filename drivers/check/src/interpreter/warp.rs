@@ -4,7 +4,7 @@ use millstream_driver::Cause;
 use millstream_ir::tile::Map;
 use millstream_ir::{Access, Atomic, Counter, Fault, Id, Op, Scalar, Value, eval};
 
-use super::code::{Code, Moves, Step};
+use super::code::{Code, FlatStmt, Moves};
 use super::lanes::{self, Lanes, each};
 use super::memory::{Private, Store, Touch};
 use super::races::{ANY_THREAD, AccessKind};
@@ -64,15 +64,15 @@ impl Warp {
             let Some(step) = block.code.steps.get(self.next) else { return Ok(Pause::Done) };
             self.next += 1;
             match *step {
-                Step::Let(value, op) => {
+                FlatStmt::Let(value, op) => {
                     let ty = block.code.ty(value);
                     self.values[value.index()] = self.evaluate(op, ty, block, store)?;
                 }
-                Step::Store(at, value) => {
+                FlatStmt::Store(at, value) => {
                     let new = self.values[value.index()];
                     self.access(at, AccessKind::Write, block, store, |lane, _| Some(new[lane]))?;
                 }
-                Step::Check { condition, site, ref values } => {
+                FlatStmt::Check { condition, site, ref values } => {
                     if let Some(lane) = each(self.active & !self.holds(condition)).next() {
                         let shown = |n: usize| values.get(n).map_or(0, |&v| self.get(v)[lane]);
                         let (code, values) = (Fault::code_of(site), std::array::from_fn(shown));
@@ -81,25 +81,27 @@ impl Warp {
                         return Err(Cause::Fault(Fault { code, values, thread }));
                     }
                 }
-                Step::Barrier if self.active == self.present => {
+                FlatStmt::Barrier if self.active == self.present => {
                     return Ok(Pause::Barrier(self.next));
                 }
-                Step::Tile { after, .. } if self.active == self.present => {
+                FlatStmt::Tile { after, .. } if self.active == self.present => {
                     return Ok(Pause::Tile(std::mem::replace(&mut self.next, after) - 1));
                 }
-                Step::Barrier | Step::Tile { .. } => return Err(report::missed_barrier(block)),
-                Step::EndClosure => return Ok(Pause::Done),
-                Step::Move(ref moves) => self.assign(moves, self.active),
-                Step::Split(condition, lot) => self.leave(!self.holds(condition), lot),
-                Step::Swap(lot) => std::mem::swap(&mut self.active, &mut self.lots[lot]),
-                Step::Leave(lot) => self.leave(self.active, lot),
-                Step::Join(lot) => self.active |= std::mem::take(&mut self.lots[lot]),
-                Step::Count { counter, advance, ref results, lot } => {
+                FlatStmt::Barrier | FlatStmt::Tile { .. } => {
+                    return Err(report::missed_barrier(block));
+                }
+                FlatStmt::EndClosure => return Ok(Pause::Done),
+                FlatStmt::Move(ref moves) => self.assign(moves, self.active),
+                FlatStmt::Split(condition, lot) => self.leave(!self.holds(condition), lot),
+                FlatStmt::Swap(lot) => std::mem::swap(&mut self.active, &mut self.lots[lot]),
+                FlatStmt::Leave(lot) => self.leave(self.active, lot),
+                FlatStmt::Join(lot) => self.active |= std::mem::take(&mut self.lots[lot]),
+                FlatStmt::Count { counter, advance, ref results, lot } => {
                     let over = self.count(counter, advance, block)?;
                     self.assign(results, over);
                     self.leave(over, lot);
                 }
-                Step::Repeat(top) => {
+                FlatStmt::Repeat(top) => {
                     block.still_wanted()?;
                     self.next = top;
                 }

@@ -30,7 +30,7 @@ struct Spilled {
 
 /// Where the scalar code's jumps to one label go.
 #[derive(Clone)]
-struct Target {
+struct LabelExit {
     end: Block,
     results: Vec<Slot>,
 }
@@ -39,7 +39,7 @@ struct Target {
 struct Lane {
     number: Val,
     values: HashMap<Value, Val>,
-    targets: HashMap<Label, Target>,
+    targets: HashMap<Label, LabelExit>,
 }
 
 impl Emitter<'_> {
@@ -185,8 +185,11 @@ impl Emitter<'_> {
         self.f.cast(held, from.ty)
     }
 
-    fn target(&mut self, results: &[Scalar]) -> Target {
-        Target { end: self.f.block(), results: results.iter().map(|&ty| self.f.slot(ty)).collect() }
+    fn target(&mut self, results: &[Scalar]) -> LabelExit {
+        LabelExit {
+            end: self.f.block(),
+            results: results.iter().map(|&ty| self.f.slot(ty)).collect(),
+        }
     }
 
     fn scalars(&self, lane: &Lane, values: &[Value]) -> Vec<Val> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use self::cgroup::Cgroups;
-use crate::source::{Share, Source, Step};
+use crate::source::{EngineShares, Share, Source};
 use crate::sysfs::{self, MALFORMED};
 use crate::{Card, CardId, Gauges, Unavailable};
 
@@ -121,7 +121,7 @@ impl Account {
 }
 
 impl Source for Cpu {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let last = self.last.take();
         let (_, account) = self.last.insert((now, self.account()?));
         let share = last.and_then(|(then, earlier)| {

@@ -7,7 +7,7 @@ pub(crate) mod system;
 
 use std::time::{Duration, Instant};
 
-use crate::source::{PERCENTAGE_REFRESH, Percentage, Source, Step};
+use crate::source::{EngineShares, PERCENTAGE_REFRESH, Percentage, Source};
 use crate::{Gauges, Unavailable};
 
 /// An accelerator's statistics.
@@ -31,7 +31,7 @@ impl<S: Statistics> Accelerator<S> {
 }
 
 impl<S: Statistics> Source for Accelerator<S> {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let percent = self.statistics.refresh().and_then(|()| {
             let found = ["Device Utilization %", "GPU Activity(%)"]
                 .iter()

@@ -8,7 +8,7 @@ pub(crate) mod system;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use crate::source::{Percentage, Source, Step};
+use crate::source::{EngineShares, Percentage, Source};
 use crate::{Card, CardId, Gauges, Unavailable};
 
 const NVIDIA: u32 = 0x10de;
@@ -73,7 +73,7 @@ impl<C: Counters> Engines<C> {
 }
 
 impl<C: Counters> Source for Engines<C> {
-    fn step(&mut self, now: Instant) -> Step {
+    fn step(&mut self, now: Instant) -> EngineShares {
         let percent = self.percent();
         self.busy.step(now, percent)
     }

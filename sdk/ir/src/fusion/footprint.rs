@@ -55,7 +55,7 @@ impl Footprint {
             Some(bits) => Known::bits(info.ty, bits),
             None => Known::any(info.ty),
         };
-        let mut analysis = Analysis {
+        let mut analysis = FootprintAnalysis {
             kernel,
             words,
             offsets: abi::offsets(&kernel.params),
@@ -153,7 +153,7 @@ enum Reach {
     All,
 }
 
-struct Analysis<'a> {
+struct FootprintAnalysis<'a> {
     kernel: &'a Kernel,
     words: &'a [u64],
     offsets: Vec<usize>,
@@ -164,7 +164,7 @@ struct Analysis<'a> {
     footprint: Footprint,
 }
 
-impl Analysis<'_> {
+impl FootprintAnalysis<'_> {
     fn known(&self, value: Value) -> Known {
         self.values[value.index()]
     }

@@ -8,7 +8,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Expr, ExprCall, ExprMethodCall, ExprPath, ExprStruct, Path, PathArguments};
 
-use super::{Body, Owner, Translated, is_capitalised, member};
+use super::{Body, Container, Translated, is_capitalised, member};
 use crate::twin;
 
 const NUMBERS: [&str; 15] = [
@@ -72,9 +72,9 @@ impl Body {
             return self.constant_expr(call);
         }
         let own = match self.owner {
-            Owner::Module => path.path.segments.len() == 1,
-            Owner::Inherent => parent.is_some_and(|parent| parent == "Self"),
-            Owner::Kernel | Owner::Trait | Owner::Standard => false,
+            Container::Module => path.path.segments.len() == 1,
+            Container::Inherent => parent.is_some_and(|parent| parent == "Self"),
+            Container::Kernel | Container::Trait | Container::Standard => false,
         };
         if own && *name == self.name {
             return self.refuse(path, NO_RECURSION);
@@ -103,7 +103,7 @@ impl Body {
 
     pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Translated {
         let on_self = matches!(&*call.receiver, Expr::Path(path) if path.path.is_ident("self"));
-        if self.owner == Owner::Inherent && on_self && call.method == self.name {
+        if self.owner == Container::Inherent && on_self && call.method == self.name {
             return self.refuse(&call.method, NO_RECURSION);
         }
         if ["to_vec", "to_string", "collect"].iter().any(|name| call.method == name) {

@@ -28,7 +28,7 @@ use scope::Scope;
 
 /// Where a function is, which decides how it could name itself.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Owner {
+pub(crate) enum Container {
     Kernel,
     Module,
     Inherent,
@@ -48,7 +48,7 @@ struct Translated {
 /// The state of one function's translation.
 struct Body {
     name: Ident,
-    owner: Owner,
+    owner: Container,
     output: Type,
     /// Empty unless the function is a kernel.
     param_names: Vec<String>,
@@ -68,11 +68,11 @@ struct Body {
 }
 
 /// An expression for the function's `Instance`, or for the errors that rule one out.
-pub(crate) fn describe(signature: &Signature, block: &Block, owner: Owner) -> TokenStream {
+pub(crate) fn describe(signature: &Signature, block: &Block, owner: Container) -> TokenStream {
     let mut body = Body::new(signature.ident.clone(), owner, twin::output(signature));
     body.check_signature(signature);
     body.visit_block(block);
-    if owner == Owner::Kernel {
+    if owner == Container::Kernel {
         body.param_names = signature.inputs.iter().enumerate().map(param_name).collect();
     }
 
@@ -117,7 +117,7 @@ pub(crate) fn describe_closure(
     [captures, host]: [&Ident; 2],
 ) -> (Vec<TokenStream>, TokenStream) {
     let translate = |reserved| {
-        let mut body = Body::new(format_ident!("closure"), Owner::Kernel, parse_quote!(()));
+        let mut body = Body::new(format_ident!("closure"), Container::Kernel, parse_quote!(()));
         body.host = Some(Vec::new());
         body.scope.reserve(reserved);
         body.visit_expr_closure(closure);
@@ -196,7 +196,7 @@ impl Translated {
 }
 
 impl Body {
-    fn new(name: Ident, owner: Owner, output: Type) -> Self {
+    fn new(name: Ident, owner: Container, output: Type) -> Self {
         Self {
             name,
             owner,
@@ -227,7 +227,7 @@ impl Body {
         } = self;
         let support = support();
         let acyclic =
-            |callees| (owner == Owner::Module).then(|| twin::forbid_cycles(&name, callees));
+            |callees| (owner == Container::Module).then(|| twin::forbid_cycles(&name, callees));
         if !errors.is_empty() {
             let acyclic = acyclic(&[]);
             let errors = errors.into_iter().map(Error::into_compile_error);
@@ -236,7 +236,7 @@ impl Body {
         let acyclic = acyclic(&free_callees);
         let (name, locals) = (name.unraw().to_string(), scope.locals());
         let explanations = advice::for_missing(&twins);
-        let is_standard = owner == Owner::Standard;
+        let is_standard = owner == Container::Standard;
         let file = quote_spanned!(span=> ::core::file!());
         quote!({
             use #support::{self as __ms, methods::*};
@@ -328,7 +328,7 @@ impl Body {
             let slot = twin::type_slot(index);
             return (quote!(let #probe = #slot.any();), pattern::typed(tree, ty));
         }
-        if self.owner == Owner::Kernel {
+        if self.owner == Container::Kernel {
             self.fact(quote_spanned!(ty.span()=> __ms::unless_dropped::<#ty>(__ms::Fact::Nothing)));
         }
         let tree = match &**ty {

@@ -70,8 +70,8 @@ impl Group {
         })
     }
 
-    pub(super) fn member(self: &Arc<Self>, rank: usize, device: &Device) -> Member {
-        Member { group: self.clone(), rank, stream: device.stream() }
+    pub(super) fn member(self: &Arc<Self>, rank: usize, device: &Device) -> LocalRank {
+        LocalRank { group: self.clone(), rank, stream: device.stream() }
     }
 
     fn post(&self, route: Route, message: &Arc<Message>, deadline: Deadline) -> Result<()> {
@@ -116,14 +116,14 @@ impl Group {
 }
 
 /// One rank of a [`Group`].
-pub(super) struct Member {
+pub(super) struct LocalRank {
     group: Arc<Group>,
     rank: usize,
     /// Moves the bytes of slices that a ticket holds, so its work declares no access.
     stream: DeviceStream,
 }
 
-impl Transport for Member {
+impl Transport for LocalRank {
     unsafe fn run(&mut self, operation: &Operation, slices: Result<Slices>) -> Result<Result<()>> {
         let (rank, size, bytes) = (self.rank, self.group.size, operation.bytes());
         let deadline = Deadline::after(self.group.time_limit);
@@ -170,7 +170,7 @@ impl Transport for Member {
     }
 }
 
-impl Member {
+impl LocalRank {
     /// # Safety
     ///
     /// The device has `bytes` bytes at `src`, which nothing writes meanwhile.
@@ -195,7 +195,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for LocalRank {
     fn drop(&mut self) {
         self.group.mailboxes.lock().has_left[self.rank] = true;
         self.group.changed.notify_all();

@@ -175,7 +175,7 @@ impl Communicator {
         }
         let own = device.clone();
         Self::start(device.clone(), rank, size, move |is_wanted| {
-            nccl::Member::join(&own, invitation, options.time_limit, is_wanted)
+            nccl::NcclRank::join(&own, invitation, options.time_limit, is_wanted)
         })
         .await
     }

@@ -9,7 +9,7 @@ use super::{Graph, Holdings, Node, Recorder, ReplayPlan, fusion, temporaries};
 use crate::background::BLOCKING_POOL;
 use crate::memory::{Allocation, Contents, HostBytes, Mode, Touch};
 use crate::schedule::{Request, Role};
-use crate::stream::{Target, fill, upload};
+use crate::stream::{Destination, fill, upload};
 use crate::{Device, DeviceStream, Error, Result};
 
 /// The most nodes that are planned on the caller's executor, which takes a fifth of a millisecond.
@@ -82,7 +82,7 @@ struct Guard(DeviceStream);
 
 impl Guard {
     fn close(&self) -> Option<Recording> {
-        let Target::Recording(recorder) = self.0.target() else { return None };
+        let Destination::Recording(recorder) = self.0.destination() else { return None };
         recorder.close()
     }
 }
@@ -102,7 +102,8 @@ where
     F: Future<Output = Result<T>>,
 {
     device.scheduler().check_alive()?;
-    let guard = Guard(DeviceStream::new(device.clone(), Target::Recording(Recorder::new(dry))));
+    let guard =
+        Guard(DeviceStream::new(device.clone(), Destination::Recording(Recorder::new(dry))));
     let output = block(guard.0.clone()).await?;
     let mut recording = guard.close().ok_or_else(|| Error::capture("the recording has ended"))?;
     recording.find_temporaries();

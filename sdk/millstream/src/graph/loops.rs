@@ -11,7 +11,7 @@ use super::{Graph, Holdings, Node, ReplayPlan};
 use crate::background::BLOCKING_POOL;
 use crate::memory::{Mode, Touch};
 use crate::schedule::{Access, Action, Work};
-use crate::stream::Target;
+use crate::stream::Destination;
 use crate::{DeviceStream, Error, ErrorKind, Launch, Result, Slice};
 
 /// The nodes that a loop adds to its body.
@@ -100,7 +100,7 @@ impl DeviceStream {
         if limit == 0 {
             return self.submit(&[], &mut condition.map(|_| Work::Nothing).into(), drop);
         }
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             let recorded = condition
                 .map_err(|error| recorder.fail(error))
                 .and_then(|condition| recorder.record_graph(graph, Some((condition, flag))));

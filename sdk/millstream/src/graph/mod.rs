@@ -29,7 +29,7 @@ pub(crate) use recorder::Recorder;
 
 use crate::memory::{Allocation, Contents};
 use crate::schedule::{Access, MemoryId, Request, Work};
-use crate::stream::Target;
+use crate::stream::Destination;
 use crate::sync::Mutex;
 use crate::{Device, DeviceStream, Event, Launch, Result};
 
@@ -161,7 +161,7 @@ impl DeviceStream {
 
     fn replay_holdings(&self, graph: &Holdings) -> Launch {
         let foreign = self.check_device(graph.device());
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             let recorded = foreign
                 .map_err(|error| recorder.fail(error))
                 .and_then(|()| recorder.record_graph(graph, None));

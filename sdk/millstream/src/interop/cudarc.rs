@@ -9,7 +9,7 @@ use millstream_driver::sync::Mutex;
 use super::lend::sealed::Loans;
 use super::{Arguments, Guest, Lend, RawCall, require_cuda};
 use crate::background::BLOCKING_POOL;
-use crate::stream::Target;
+use crate::stream::Destination;
 use crate::{Buffer, Device, DeviceStream, Element, Error, Launch, Result};
 
 /// `CU_STREAM_PER_THREAD`, which names another stream on each thread.
@@ -30,7 +30,7 @@ impl Device {
     ///
     /// Dropping the future drops `slice`, as an error does.
     pub async fn adopt_cudarc<T: Element>(&self, slice: CudaSlice<T>) -> Result<Buffer<T>> {
-        let (device, mut owner) = (self.clone(), Owner(slice));
+        let (device, mut owner) = (self.clone(), OwnedSlice(slice));
         let finish_work = move || {
             check_context(&device, owner.0.stream())?;
             let address = owner.finish_work().map_err(Error::other)?;
@@ -58,9 +58,9 @@ fn check_context(device: &Device, stream: &CudaStream) -> Result<()> {
 }
 
 /// A slice that can be dropped on any thread.
-struct Owner<T>(CudaSlice<T>);
+struct OwnedSlice<T>(CudaSlice<T>);
 
-impl<T> Owner<T> {
+impl<T> OwnedSlice<T> {
     /// Blocks until the work that cudarc has enqueued on the slice is over, and gives its address.
     fn finish_work(&mut self) -> Result<u64, DriverError> {
         let stream = self.0.stream().clone();
@@ -75,7 +75,7 @@ impl<T> Owner<T> {
     }
 }
 
-impl<T> Drop for Owner<T> {
+impl<T> Drop for OwnedSlice<T> {
     fn drop(&mut self) {
         // cudarc frees in whichever context is current.
         let context = self.0.context();
@@ -118,7 +118,7 @@ impl DeviceStream {
         + Send
         + 'static,
     ) -> Launch {
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             return Launch::ready(recorder.only_if_dry("a loan to cudarc").map(|()| None), drop);
         }
         let (arguments, loans) = slices.lend(Arguments::new());

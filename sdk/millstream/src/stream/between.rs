@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Target, upload};
+use super::{Destination, upload};
 use crate::memory::{HostBytes, Touch};
 use crate::schedule::{Dependency, Links, Request, Role, Work};
 use crate::{Device, DeviceStream, Launch, Result};
@@ -34,7 +34,7 @@ impl DeviceStream {
         dst: Touch<'_>,
         lengths: Result<()>,
     ) -> Launch {
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             return Launch::ready(
                 recorder.only_if_dry("a copy between devices").map(|()| None),
                 drop,

@@ -1,6 +1,6 @@
 //! Order between streams that no buffer implies.
 
-use super::Target;
+use super::Destination;
 use super::between::{after, link_to};
 use crate::schedule::{Position, Request, Role};
 use crate::{Device, DeviceStream};
@@ -35,9 +35,9 @@ impl DeviceStream {
     ///
     /// Nothing has run on a stream that is recording, so waiting for its event waits for nothing.
     pub fn event(&self) -> Event {
-        let at = match self.target() {
-            Target::Live(id) => Some(self.device().scheduler().event(*id)),
-            Target::Recording(_) => None,
+        let at = match self.destination() {
+            Destination::Live(id) => Some(self.device().scheduler().event(*id)),
+            Destination::Recording(_) => None,
         };
         Event { device: self.device().clone(), at }
     }
@@ -46,7 +46,7 @@ impl DeviceStream {
     /// recording, it makes each replay wait.
     pub fn wait(&self, event: &Event) {
         let Some(at) = event.at else { return };
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             return recorder.wait(event);
         }
         let mut wait = Request { role: Role::Internal, after: Some(at), ..Request::default() };

@@ -49,18 +49,18 @@ pub struct DeviceStream(Arc<Inner>);
 
 struct Inner {
     device: Device,
-    target: Target,
+    destination: Destination,
 }
 
 /// Where a stream's work goes.
-pub(crate) enum Target {
+pub(crate) enum Destination {
     Live(StreamId),
     Recording(Recorder),
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Target::Live(id) = self.target {
+        if let Destination::Live(id) = self.destination {
             self.device.scheduler().close_stream(id);
         }
     }
@@ -71,11 +71,11 @@ type Accesses = SmallVec<[Access; 15]>;
 impl DeviceStream {
     pub(crate) fn live(device: Device, options: StreamOptions) -> Self {
         let id = device.scheduler().open_stream(options.settings(device.time_limit()));
-        Self::new(device, Target::Live(id))
+        Self::new(device, Destination::Live(id))
     }
 
-    pub(crate) fn new(device: Device, target: Target) -> Self {
-        Self(Arc::new(Inner { device, target }))
+    pub(crate) fn new(device: Device, destination: Destination) -> Self {
+        Self(Arc::new(Inner { device, destination }))
     }
 
     /// The device that this stream belongs to.
@@ -95,7 +95,7 @@ impl DeviceStream {
         let mut touches = Touches::new();
         call.bind(&mut touches);
         let programs = self.device().programs();
-        let is_live = !matches!(self.target(), Target::Recording(_));
+        let is_live = !matches!(self.destination(), Destination::Recording(_));
         let cell = |call: &Call<'_>, form| {
             programs.launch_cell(&call.source, call.options(), form, is_live)
         };
@@ -123,11 +123,11 @@ impl DeviceStream {
     /// A future that gave `Skipped` has reported its root. Also `Capture` while recording, and
     /// `DeviceLost`.
     pub fn sync(&self) -> Launch {
-        match self.target() {
-            Target::Live(_) => {
+        match self.destination() {
+            Destination::Live(_) => {
                 self.submit(&[], &mut Request { role: Role::Sync, ..Request::default() }, drop)
             }
-            Target::Recording(recorder) => {
+            Destination::Recording(recorder) => {
                 Launch::ready(recorder.only_if_dry("sync").map(|()| None), drop)
             }
         }
@@ -145,22 +145,22 @@ impl DeviceStream {
     /// Dropping the future changes nothing.
     pub async fn ready(&self) -> Result<()> {
         crate::coop::take_turn().await;
-        match self.target() {
-            Target::Live(id) => self.device().scheduler().ready(*id).await,
-            Target::Recording(recorder) => recorder.check_open(),
+        match self.destination() {
+            Destination::Live(id) => self.device().scheduler().ready(*id).await,
+            Destination::Recording(recorder) => recorder.check_open(),
         }
     }
 
     #[inline]
-    pub(crate) fn target(&self) -> &Target {
-        &self.0.target
+    pub(crate) fn destination(&self) -> &Destination {
+        &self.0.destination
     }
 
     /// The live stream, for something that a capture can't record.
     pub(crate) fn live_id(&self, what: &str) -> Result<StreamId> {
-        match self.target() {
-            Target::Live(id) => Ok(*id),
-            Target::Recording(recorder) => Err(recorder.refuse(what)),
+        match self.destination() {
+            Destination::Live(id) => Ok(*id),
+            Destination::Recording(recorder) => Err(recorder.refuse(what)),
         }
     }
 
@@ -172,13 +172,13 @@ impl DeviceStream {
         request: &mut Request,
         finish: fn(Option<Output>) -> T,
     ) -> Launch<T> {
-        match self.target() {
-            Target::Live(id) => {
+        match self.destination() {
+            Destination::Live(id) => {
                 let mut accesses = Accesses::new();
                 self.admit(touches, request, &mut accesses);
                 Launch::new(self.device().scheduler().enqueue(*id, request, &accesses), finish)
             }
-            Target::Recording(recorder) => {
+            Destination::Recording(recorder) => {
                 let foreign = touches
                     .iter()
                     .find_map(|touch| self.check_device(&touch.allocation().device).err());
@@ -236,7 +236,7 @@ impl fmt::Debug for DeviceStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeviceStream")
             .field("device", &self.device().info().id)
-            .field("recording", &matches!(self.target(), Target::Recording(_)))
+            .field("recording", &matches!(self.destination(), Destination::Recording(_)))
             .finish()
     }
 }

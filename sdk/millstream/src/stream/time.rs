@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Target;
+use super::Destination;
 use crate::background::{BLOCKING_POOL, wait};
 use crate::schedule::{Request, Role, Work};
 use crate::{DeviceStream, Result};
@@ -38,7 +38,7 @@ impl DeviceStream {
     where
         F: Future<Output = Result<T>>,
     {
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             recorder.only_if_dry("time")?;
             return Ok((block(self.clone()).await?, Duration::ZERO));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Accesses, Target};
+use super::{Accesses, Destination};
 use crate::background::BLOCKING_POOL;
 use crate::launch::unbox;
 use crate::memory::{Allocation, Contents, HostBytes, HostVec, Mode, Touch, bytes_of};
@@ -42,7 +42,7 @@ impl DeviceStream {
     ///
     /// Dropping the future gives back whatever it had reserved.
     pub async fn scratch<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
-        let is_live = matches!(self.target(), Target::Live(_));
+        let is_live = matches!(self.destination(), Destination::Live(_));
         let contents = |whole: Touch<'_>| if is_live { fill(whole, &[0]) } else { Work::Nothing };
         Ok(Buffer::new(self.allocate(bytes_of::<T>(len), contents).await?, len))
     }
@@ -160,7 +160,7 @@ impl DeviceStream {
         // SAFETY: a launch only makes its value once its download has succeeded, or in a dry run,
         // where the vector is zeroed.
         let finish = |output| unsafe { unbox::<HostVec<T>>(output).into_vec() };
-        let is_dry = matches!(self.target(), Target::Recording(_));
+        let is_dry = matches!(self.destination(), Destination::Recording(_));
         let dst = HostVec::<T>::destination(src.len(), is_dry);
         self.download(Touch::of(src, Mode::Read), dst, finish)
     }
@@ -172,7 +172,7 @@ impl DeviceStream {
     /// Those of [`read`](Self::read), and `InvalidArgument` if the lengths differ.
     pub fn read_into<T: Element>(&self, src: &Slice<T>, dst: Pinned<T>) -> Launch<Pinned<T>> {
         let lengths = same_length(src.len(), dst.len());
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             return match recorder.only_if_dry("read").and(lengths) {
                 Ok(()) if dst.is_quick_to_clear() => {
                     Launch::ready(Ok(Some(Box::new(dst.cleared()))), unbox)
@@ -191,7 +191,7 @@ impl DeviceStream {
         dst: Result<HostBytes>,
         finish: fn(Option<Output>) -> T,
     ) -> Launch<T> {
-        if let Target::Recording(recorder) = self.target() {
+        if let Destination::Recording(recorder) = self.destination() {
             let zeros = recorder.only_if_dry("read").and(dst).map(|dst| Some(dst.into_owner()));
             return Launch::ready(zeros, finish);
         }
@@ -206,9 +206,9 @@ impl DeviceStream {
         contents: impl FnOnce(Touch<'_>) -> Work,
     ) -> Result<Arc<Allocation>> {
         crate::coop::take_turn().await;
-        let id = match self.target() {
-            Target::Live(id) => *id,
-            Target::Recording(recorder) => {
+        let id = match self.destination() {
+            Destination::Live(id) => *id,
+            Destination::Recording(recorder) => {
                 let allocation = recorder.allocate(self.device(), bytes).await?;
                 let whole = Touch::whole(&allocation, Mode::Overwrite);
                 recorder.record(&[whole], &mut Ok(contents(whole)).into())?;

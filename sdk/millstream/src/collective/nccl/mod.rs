@@ -4,7 +4,7 @@
 //! or write out of bounds. So ranks first exchange a [`Header`] for each call, also through NCCL, and
 //! move the data only if those agree.
 //!
-//! That would double a call's latency. So a rank whose call is the one that the group's [`History`]
+//! That would double a call's latency. So a rank whose call is the one that the group's [`CallHistory`]
 //! predicts moves its data at once, beside the headers, on a second communicator. All that do so have
 //! the same call. If any did, the other ranks make that call too, on a spare buffer.
 //!
@@ -27,7 +27,7 @@ use millstream_driver::Address;
 
 use self::connection::{Connection, EnqueuedCall, POLL_PERIOD};
 use self::library::{BYTE, Nccl, RawComm, RawStream, Status, UniqueId};
-use self::prediction::History;
+use self::prediction::CallHistory;
 use super::header::Header;
 use super::operation::{Operation, Pattern};
 use super::worker::{Deadline, Slices, Transport};
@@ -61,7 +61,7 @@ impl Invitation {
     }
 }
 
-pub(super) struct Member {
+pub(super) struct NcclRank {
     rank: usize,
     time_limit: Duration,
     /// Carries the headers of collective calls.
@@ -70,12 +70,12 @@ pub(super) struct Member {
     data: Connection,
     /// A header for each rank, which NCCL's kernels read and write in place.
     headers: Pinned<Header>,
-    history: History,
+    history: CallHistory,
     /// Whether the last call, or joining, ended with every rank in step.
     is_healthy: bool,
 }
 
-impl Member {
+impl NcclRank {
     /// Meets the other ranks, for as long as the result `is_wanted`.
     pub(super) fn join(
         device: &Device,
@@ -101,7 +101,7 @@ impl Member {
             control: Connection::new(nccl, device),
             data: Connection::new(nccl, device),
             headers: block_on(device.pinned(invitation.size as usize))?,
-            history: History::default(),
+            history: CallHistory::default(),
             is_healthy: false,
         };
         let open = |connection: &Connection, invitation| {
@@ -242,7 +242,7 @@ impl Member {
     }
 }
 
-impl Transport for Member {
+impl Transport for NcclRank {
     unsafe fn run(&mut self, operation: &Operation, slices: Result<Slices>) -> Result<Result<()>> {
         let (deadline, own) = (Deadline::after(self.time_limit), slices.as_ref().ok().copied());
         self.headers[self.rank] = Header::new(operation, slices.as_ref().err());
@@ -259,13 +259,13 @@ impl Transport for Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for NcclRank {
     fn drop(&mut self) {
         exit::compiling(|| self.leave());
     }
 }
 
-impl Member {
+impl NcclRank {
     fn leave(&self) {
         let connections = [&self.control, &self.data];
         if self.is_healthy {

@@ -10,9 +10,9 @@ const DEPTH: usize = 64;
 
 /// The latest collective calls that succeeded. These are the same on every rank, so guesses are too.
 #[derive(Default)]
-pub(super) struct History(VecDeque<(Header, Operation)>);
+pub(super) struct CallHistory(VecDeque<(Header, Operation)>);
 
-impl History {
+impl CallHistory {
     pub(super) fn push(&mut self, header: Header, operation: Operation) {
         if self.0.len() == DEPTH {
             self.0.pop_front();
@@ -35,7 +35,7 @@ mod tests {
 
     #[test]
     fn a_loop_is_predicted_from_its_second_round() {
-        let mut history = History::default();
+        let mut history = CallHistory::default();
         let guesses = [1, 2, 3, 1, 2, 3, 9, 9].map(|len| {
             let operation = Operation::of::<u8>(Pattern::AllGather, len);
             history.push(Header::new(&operation, None), operation);

@@ -10,7 +10,7 @@ use millstream_ir::fusion::AffineIndex;
 use millstream_ir::{Param, abi};
 
 use super::Lifetimes;
-use super::member::{Member, SMALL_LAUNCH};
+use super::member::{FusionMember, SMALL_LAUNCH};
 use crate::graph::Node;
 use crate::memory::Mode;
 use crate::schedule::Access;
@@ -26,7 +26,7 @@ const MOST_WORDS: usize = 400;
 pub(super) struct Group<'a> {
     pub(super) lifetimes: &'a Lifetimes,
     /// The members and their nodes, which the caller adds once they are admitted.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<FusionMember>,
     pub(super) nodes: Vec<Node>,
     pub(super) slices: Vec<GroupSlice>,
     /// The threads of the largest member.
@@ -136,7 +136,7 @@ impl<'a> Group<'a> {
     }
 
     /// Takes in what a new last member does and returns `true`, unless it can't be one.
-    pub(super) fn admit(&mut self, member: &Member, node: &Node) -> bool {
+    pub(super) fn admit(&mut self, member: &FusionMember, node: &Node) -> bool {
         let is_small = |threads: [u64; 3]| matches!(threads, [..=SMALL_LAUNCH, 1, 1]);
         let work = usize::try_from(member.footprint.work).unwrap_or(usize::MAX);
         let statements = self.statements.saturating_add(work);
@@ -172,7 +172,12 @@ impl<'a> Group<'a> {
     }
 
     /// Whether a failure would still leave unfinished only what a live run marks or never reads.
-    fn keeps_failures_exact(&self, member: &Member, fills: &[Node], must_finish: bool) -> bool {
+    fn keeps_failures_exact(
+        &self,
+        member: &FusionMember,
+        fills: &[Node],
+        must_finish: bool,
+    ) -> bool {
         let accesses = || member.slices.iter().map(|(_, access)| access);
         match (self.fallible, member.footprint.may_fail) {
             (None, false) => true,
@@ -203,7 +208,7 @@ impl<'a> Group<'a> {
 
     /// The slices once a member is added, unless one that is written would overlap another or not be
     /// owned.
-    fn slices_with(&self, member: &Member) -> Option<Vec<GroupSlice>> {
+    fn slices_with(&self, member: &FusionMember) -> Option<Vec<GroupSlice>> {
         let (mut slices, offsets) = (self.slices.clone(), abi::offsets(&member.kernel.params));
         for &(param, access) in &member.slices {
             let word = offsets[param as usize];

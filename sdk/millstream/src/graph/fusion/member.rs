@@ -15,7 +15,7 @@ pub(super) const SMALL_LAUNCH: u64 = 1 << 16;
 /// The most scalars in an element that a fused fill or copy moves.
 const WIDEST_TRANSFER: u32 = 16;
 
-pub(super) struct Member {
+pub(super) struct FusionMember {
     /// Its node's place in the recording.
     pub(super) index: usize,
     pub(super) kernel: Arc<Kernel>,
@@ -96,7 +96,7 @@ impl ElementTypes {
     }
 }
 
-impl Member {
+impl FusionMember {
     pub(super) fn of(node: &Node, index: usize, types: &ElementTypes) -> Option<Self> {
         let (kernel, words, threads, params): (_, _, _, Vec<u32>) = match &node.action {
             Action::Launch { words, .. } => {

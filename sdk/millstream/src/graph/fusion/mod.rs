@@ -16,7 +16,7 @@ use millstream_ir::fusion::Recipe;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::group::Group;
-use self::member::{ElementTypes, Member};
+use self::member::{ElementTypes, FusionMember};
 use super::Node;
 use super::node::Original;
 use super::temporaries::Temporaries;
@@ -34,7 +34,7 @@ const MOST_STATEMENTS: usize = 16 << 10;
 const QUICK_VALUES: usize = 8 << 10;
 
 /// A node that is to be run, or several that may be run as one.
-pub(super) enum Step {
+pub(super) enum FusionStep {
     Single(Node),
     Fused { launch: Node, members: Vec<Node>, blamed: usize },
 }
@@ -77,18 +77,18 @@ pub(super) fn fuse(
     nodes: Vec<Node>,
     temporaries: &Temporaries,
     programs: &Arc<Programs>,
-) -> Vec<Step> {
+) -> Vec<FusionStep> {
     let nodes = fills::drop_overwritten(nodes, temporaries);
     let (lifetimes, types) = (lifetimes(&nodes, temporaries), ElementTypes::of(&nodes));
     let mut fuser =
         Fuser { programs, steps: Vec::new(), recipes: Default::default(), statements: 0 };
     let mut group = Group::new(&lifetimes);
     for (index, node) in nodes.into_iter().enumerate() {
-        let member = Member::of(&node, index, &types);
+        let member = FusionMember::of(&node, index, &types);
         if !member.as_ref().is_some_and(|member| group.admit(member, &node)) {
             fuser.finish(std::mem::replace(&mut group, Group::new(&lifetimes)));
             if !member.as_ref().is_some_and(|member| group.admit(member, &node)) {
-                fuser.steps.push(Step::Single(node));
+                fuser.steps.push(FusionStep::Single(node));
                 continue;
             }
         }
@@ -100,15 +100,15 @@ pub(super) fn fuse(
 }
 
 /// Waits for the fused kernels. Where one can't be had, its members run as they were recorded.
-pub(super) async fn load(steps: Vec<Step>) -> Vec<Node> {
+pub(super) async fn load(steps: Vec<FusionStep>) -> Vec<Node> {
     let mut nodes = Vec::with_capacity(steps.len());
     for step in steps {
         let (mut launch, members, blamed) = match step {
-            Step::Single(node) => {
+            FusionStep::Single(node) => {
                 nodes.push(node);
                 continue;
             }
-            Step::Fused { launch, members, blamed } => (launch, members, blamed),
+            FusionStep::Fused { launch, members, blamed } => (launch, members, blamed),
         };
         crate::coop::take_turn().await;
         if let Some(program) = launch.action.program()
@@ -138,7 +138,7 @@ pub(super) async fn load(steps: Vec<Step>) -> Vec<Node> {
 
 struct Fuser<'a> {
     programs: &'a Arc<Programs>,
-    steps: Vec<Step>,
+    steps: Vec<FusionStep>,
     /// The fused kernels so far, and the statements in them.
     recipes: FxHashSet<Arc<Recipe>>,
     statements: usize,
@@ -149,8 +149,10 @@ impl Fuser<'_> {
     fn finish(&mut self, group: Group<'_>) {
         let blamed = group.fallible.unwrap_or(0);
         match self.launch(&group) {
-            Some(launch) => self.steps.push(Step::Fused { launch, members: group.nodes, blamed }),
-            None => self.steps.extend(group.nodes.into_iter().map(Step::Single)),
+            Some(launch) => {
+                self.steps.push(FusionStep::Fused { launch, members: group.nodes, blamed })
+            }
+            None => self.steps.extend(group.nodes.into_iter().map(FusionStep::Single)),
         }
     }
 

@@ -7,7 +7,7 @@ use millstream_ir::{Param, Scalar, abi};
 use rustc_hash::FxHashMap;
 
 use super::group::Group;
-use super::member::Member;
+use super::member::FusionMember;
 use crate::call::Words;
 use crate::schedule::Access;
 
@@ -49,7 +49,7 @@ pub(super) fn write(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
 }
 
 /// The place among the group's slices of a member's parameter, unless that is a scalar or is empty.
-fn slice_of(group: &Group<'_>, member: &Member, param: u32) -> Option<usize> {
+fn slice_of(group: &Group<'_>, member: &FusionMember, param: u32) -> Option<usize> {
     let (_, access) = member.slices.iter().find(|(own, _)| *own == param)?;
     group.slices.iter().position(|slice| slice.is(access))
 }
@@ -61,7 +61,7 @@ fn slice_of(group: &Group<'_>, member: &Member, param: u32) -> Option<usize> {
 fn route(group: &Group<'_>) -> (Vec<Vec<Route>>, Vec<bool>) {
     let mut registers = FxHashMap::default();
     let mut routes: Vec<Vec<Route>> = Vec::new();
-    let is_certain = |member: &Member, access: usize, slice: usize| {
+    let is_certain = |member: &FusionMember, access: usize, slice: usize| {
         member.footprint.accesses[access].is_certain
             && member.threads == group.slices[slice].threads
     };
@@ -106,7 +106,7 @@ fn route(group: &Group<'_>) -> (Vec<Vec<Route>>, Vec<bool>) {
 }
 
 /// "scale+add*3+copy".
-fn name(members: &[Member]) -> String {
+fn name(members: &[FusionMember]) -> String {
     let mut name = String::new();
     for run in members.chunk_by(|a, b| a.kernel.name == b.kernel.name) {
         let _ = write!(name, "{}{}", if name.is_empty() { "" } else { "+" }, run[0].kernel.name);
