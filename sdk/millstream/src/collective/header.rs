@@ -6,32 +6,47 @@ use crate::{Element, Error, ErrorKind, Result};
 /// The version of a header's layout. It comes first in every version.
 const FORMAT: u32 = 1;
 
-/// The kinds of error, each at its number in a header.
-const KINDS: [ErrorKind; 13] = {
-    use ErrorKind::*;
-    [
-        Other,
-        Unavailable,
-        Unsupported,
-        InvalidArgument,
-        OutOfMemory,
-        Compile,
-        Kernel,
-        Cancelled,
-        Skipped,
-        Capture,
-        QueueFull,
-        DeviceLost,
-        TimedOut,
-    ]
-};
+/// Gives each kind of error its number in a header. A new kind doesn't compile until it has one.
+macro_rules! number_kinds {
+    ($($kind:ident = $number:literal,)*) => {
+        fn number_of(kind: ErrorKind) -> u32 {
+            match kind {
+                $(ErrorKind::$kind => $number,)*
+            }
+        }
+
+        /// A kind that only a later release knows is `Other`.
+        fn kind_of(number: u32) -> ErrorKind {
+            match number {
+                $($number => ErrorKind::$kind,)*
+                _ => ErrorKind::Other,
+            }
+        }
+    };
+}
+
+number_kinds! {
+    Other = 1,
+    Unavailable = 2,
+    Unsupported = 3,
+    InvalidArgument = 4,
+    OutOfMemory = 5,
+    Compile = 6,
+    Kernel = 7,
+    Cancelled = 8,
+    Skipped = 9,
+    Capture = 10,
+    QueueFull = 11,
+    DeviceLost = 12,
+    TimedOut = 13,
+}
 
 /// One rank's call, and whether it has failed. Each text is cut to fit, and padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Element)]
 #[repr(C)]
 pub(super) struct Header {
     format: u32,
-    /// 0 if the call has not failed, and otherwise one more than its error's place in [`KINDS`].
+    /// 0 if the call has not failed, and otherwise the number of its error's kind.
     failure: u32,
     /// What [`Operation::bytes`] gives.
     bytes: u64,
@@ -42,10 +57,9 @@ pub(super) struct Header {
 impl Header {
     pub(super) fn new(operation: &Operation, failure: Option<&Error>) -> Self {
         let root = failure.map(Error::root);
-        let place = |root: &Error| KINDS.iter().position(|&kind| kind == root.kind()).unwrap_or(0);
         Self {
             format: FORMAT,
-            failure: root.map_or(0, |root| place(root) as u32 + 1),
+            failure: root.map_or(0, |root| number_of(root.kind())),
             bytes: operation.bytes() as u64,
             operation: pad(&operation.to_string()),
             message: pad(&root.map(Error::to_string).unwrap_or_default()),
@@ -84,9 +98,8 @@ impl Header {
             }));
         }
         others.find(|(_, other)| other.failure != 0).map_or(Ok(()), |(rank, other)| {
-            let kind = KINDS.get(other.failure as usize - 1).unwrap_or(&ErrorKind::Other);
-            let root = Error::new(*kind, format!("on rank {rank}, {}", unpad(&other.message)));
-            Err(Error::skipped(&root, None))
+            let message = format!("on rank {rank}, {}", unpad(&other.message));
+            Err(Error::skipped(&Error::new(kind_of(other.failure), message), None))
         })
     }
 }
