@@ -3,7 +3,9 @@
 use millstream::lang::tile::Factor;
 use millstream::prelude::*;
 use millstream::{Result, device_closure};
-use millstream_ops::{AttentionOptions, Epilogue, MatmulOptions, attention, matmul_with};
+use millstream_ops::{
+    AttentionOptions, Epilogue, MatmulOptions, PackedMatrix, attention, matmul_packed, pack,
+};
 
 use crate::batch::{Bucket, PART};
 use crate::kernels::{Row, VECTORS, add_and_normalize, gelu, look_up, pool};
@@ -28,16 +30,15 @@ fn rows_mut<T: Element>(slice: &mut Slice<T>) -> &mut Slice<Row<T>> {
 
 #[derive(Debug)]
 struct Linear<T: Feature> {
-    /// A row for each input, which a CPU multiplies without transposing.
-    weights: Buffer<T>,
+    weights: PackedMatrix<T>,
     bias: Buffer<f32>,
 }
 
 impl<T: Feature> Linear<T> {
     async fn upload(s: &DeviceStream, Dense { weights, bias }: &Dense) -> Result<Self> {
         let (inputs, outputs) = (weights.len() / bias.len(), bias.len());
-        let weight = |at| T::from_f32(weights[at % outputs * inputs + at / outputs]);
-        let weights = s.upload(Vec::from_iter((0..weights.len()).map(weight))).await?;
+        let weights = s.upload(Vec::from_iter(weights.iter().map(|&x| T::from_f32(x)))).await?;
+        let weights = pack(s, weights.matrix(outputs, inputs).t()).await?;
         Ok(Self { weights, bias: s.upload(bias).await? })
     }
 
@@ -49,10 +50,10 @@ impl<T: Feature> Linear<T> {
         y: &mut Slice<T>,
         options: MatmulOptions<'a, f32, impl Epilogue<f32, T>>,
     ) -> Result<()> {
-        let (inputs, outputs) = (self.weights.len() / self.bias.len(), self.bias.len());
-        let (weights, tokens) = (self.weights.matrix(inputs, outputs), x.len() / inputs);
+        let (inputs, outputs) = (self.weights.rows(), self.weights.columns());
+        let tokens = x.len() / inputs;
         let (x, y) = (x.matrix(tokens, inputs), y.matrix_mut(tokens, outputs));
-        matmul_with(s, x, weights, y, options.bias(&self.bias)).await
+        matmul_packed(s, x, &self.weights, y, options.bias(&self.bias)).await
     }
 }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use millstream::DeviceKind;
 use millstream::prelude::*;
-use millstream_ops::{MatmulOptions, QuantizedMatrix, matmul, matmul_quantized, quantize};
+use millstream_ops::{
+    MatmulOptions, PackedMatrix, QuantizedMatrix, matmul, matmul_packed, matmul_quantized, pack,
+    quantize,
+};
 use safetensors::Dtype;
 
 use crate::checkpoint::Checkpoint;
-use crate::kernels::panels::{self, PANEL};
 use crate::kernels::{cast, cast_mut};
 use crate::{Config, Fatal};
 
@@ -24,7 +26,7 @@ pub(crate) struct Linear {
 enum Layout {
     /// A row for each output, as in the checkpoint.
     Rows(Arc<Buffer<bf16>>),
-    Panels(Buffer<bf16>),
+    Packed(PackedMatrix<bf16>),
     Quantized(QuantizedMatrix),
 }
 
@@ -40,7 +42,9 @@ impl Linear {
         let (x, y) = (x.matrix(rows, inputs), y.matrix_mut(rows, outputs));
         match &self.weights {
             Layout::Rows(weights) => matmul(s, x, weights.matrix(outputs, inputs).t(), y).await?,
-            Layout::Panels(weights) => drop(s.launch(panels::multiply_call(x, weights, y))),
+            Layout::Packed(weights) => {
+                matmul_packed(s, x, weights, y, MatmulOptions::new()).await?
+            }
             Layout::Quantized(weights) => {
                 matmul_quantized(s, x, weights, y, MatmulOptions::new()).await?;
             }
@@ -155,12 +159,7 @@ impl Loader<'_> {
         let weights = if self.bits != 16 {
             Layout::Quantized(quantize(s, matrix.t(), self.bits).await?)
         } else if s.device().info().kind == DeviceKind::Cpu {
-            let count = outputs.div_ceil(PANEL);
-            let mut packed = s.zeros(count * inputs * PANEL).await?;
-            s.launch(
-                panels::pack(matrix, packed.matrix_mut(count * inputs, PANEL)).grid(count, 32),
-            );
-            Layout::Panels(packed)
+            Layout::Packed(pack(s, matrix.t()).await?)
         } else {
             Layout::Rows(weights)
         };

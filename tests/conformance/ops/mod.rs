@@ -3,5 +3,6 @@
 mod attention;
 mod matmul;
 mod matrices;
+mod packed;
 mod quantized;
 mod slices;

@@ -2,15 +2,15 @@
 
 use millstream::lang::tile::Factor;
 use millstream::prelude::*;
-use millstream::{Result, device_closure};
+use millstream::{DeviceOptions, MatrixArithmetic, Result, device_closure};
 use millstream_ops::{MatmulOptions, dequantize, matmul_quantized, matmul_with, quantize};
-use millstream_tests::device;
+use millstream_tests::{device, device_name};
 
-use super::matrices::{assert_fails, bits, uniform};
+use super::matrices::{assert_fails, bits, twin, uniform};
 
 /// What a block of weights is rounded to.
 fn rounded(block: &[f32], width: u32) -> Vec<f32> {
-    if !block.iter().all(|weight| weight.is_finite()) {
+    if !block.iter().all(|weight| weight.abs() < 1e33) {
         return vec![f32::NAN; block.len()];
     }
     let extreme = block.iter().fold(0f32, |a, &b| if b.abs() > a.abs() { b } else { a });
@@ -26,6 +26,7 @@ async fn each_weight_becomes_the_nearest_multiple_of_its_block_s_scale() -> Resu
     let mut weights = uniform::<f32>(n * k, 1);
     weights[k..2 * k].fill(0.0);
     (weights[2 * k + 5], weights[2 * k + 70], weights[3 * k]) = (f32::NAN, f32::INFINITY, 1e30);
+    weights[4 * k] = -1e33;
     let (from, mut to) = (stream.upload(weights.clone()).await?, stream.zeros::<f32>(n * k).await?);
     for width in [4, 8] {
         let quantized = quantize(&stream, from.matrix(n, k).t(), width).await?;
@@ -33,6 +34,27 @@ async fn each_weight_becomes_the_nearest_multiple_of_its_block_s_scale() -> Resu
         dequantize(&stream, &quantized, to.matrix_mut(n, k).t()).await?;
         let blocks = weights.chunks(k).flat_map(|column| column.chunks(32));
         let expected: Vec<f32> = blocks.flat_map(|block| rounded(block, width)).collect();
+        assert!(bits(&stream.read(&to).await?) == bits(&expected), "{width} bits differ");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_integer_times_every_scale_is_rounded_to_the_nearest_bf16() -> Result<()> {
+    let stream = device().await.stream();
+    // Subnormal scales, those from 1 to 2, and some of the greatest.
+    let scales = [0x0001, 0xbf80, 0x7200].into_iter().flat_map(|first| first..first + 128);
+    let scales: Vec<f32> = scales.map(|bits| bf16::from_bits(bits).to_f32()).collect();
+    for (width, half) in [(4, 8), (8, 128)] {
+        // Each block starts with the least integer, which sets its scale.
+        let integer =
+            |at: i32| if at % 32 == 0 { -half } else { (at - at / 32) % (2 * half) - half };
+        let column = |&scale: &f32| (0..288).map(move |at| integer(at) as f32 * scale + 0.0);
+        let weights: Vec<f32> = scales.iter().flat_map(column).collect();
+        let expected = Vec::from_iter(weights.iter().map(|&weight| bf16::from_f32(weight)));
+        let (from, mut to) = (stream.upload(weights).await?, stream.zeros(expected.len()).await?);
+        let quantized = quantize(&stream, from.matrix(scales.len(), 288).t(), width).await?;
+        dequantize::<bf16>(&stream, &quantized, to.matrix_mut(scales.len(), 288).t()).await?;
         assert!(bits(&stream.read(&to).await?) == bits(&expected), "{width} bits differ");
     }
     Ok(())
@@ -67,6 +89,26 @@ async fn a_product_has_the_bits_of_one_with_the_dequantised_weights() -> Result<
     check::<bf16>([128, 128 * units - 8, 40], 8).await?;
     check::<f16>([60, 64 * units, 64], 4).await?;
     check::<f32>([3, 21, 301], 8).await
+}
+
+#[tokio::test]
+async fn a_product_has_the_same_bits_on_any_device_with_the_same_arithmetic() -> Result<()> {
+    async fn product(device: &Device, width: u32) -> Result<Vec<u64>> {
+        let (stream, [m, n, k]) = (device.stream(), [2, 70, 75]);
+        let a = stream.upload(uniform::<bf16>(m * k, 1)).await?;
+        let b = stream.upload(uniform::<bf16>(k * n, 2)).await?;
+        let (b, mut c) =
+            (quantize(&stream, b.matrix(k, n), width).await?, stream.zeros(m * n).await?);
+        matmul_quantized(&stream, a.matrix(m, k), &b, c.matrix_mut(m, n), MatmulOptions::new())
+            .await?;
+        Ok(bits::<f32>(&stream.read(&c).await?))
+    }
+    for (arithmetic, width) in [(MatrixArithmetic::Fused, 8), (MatrixArithmetic::Hopper, 4)] {
+        let options = DeviceOptions::new().no_cache().matrix_arithmetic(arithmetic);
+        let device = Device::open_with(&device_name(), options).await?;
+        assert!(product(&device, width).await? == product(&twin(&device).await?, width).await?);
+    }
+    Ok(())
 }
 
 #[tokio::test]

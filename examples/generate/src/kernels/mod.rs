@@ -6,7 +6,6 @@
 
 pub(crate) mod attention;
 pub(crate) mod features;
-pub(crate) mod panels;
 pub(crate) mod sampling;
 
 use millstream::prelude::*;

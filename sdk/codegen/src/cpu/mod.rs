@@ -259,7 +259,7 @@ struct Emitter<'a> {
     transposed: HashMap<AccessKey, TransposedTile>,
     /// How many transposed tiles have been taken.
     transposed_count: u32,
-    tile_storage: TileStorage,
+    tile_storage: TileStorage<'a>,
     owned_slices: HashMap<Memory, Pitch>,
     streamed: BTreeMap<Memory, Val>,
     prefetched: HashSet<Value>,

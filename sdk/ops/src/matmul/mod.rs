@@ -99,7 +99,7 @@ pub async fn matmul_with<T: Factor, U: Number>(
     }
 }
 
-async fn multiply<T: Factor, U: Number, const BATCHED: bool>(
+pub(crate) async fn multiply<T: Factor, U: Number, const BATCHED: bool>(
     stream: &DeviceStream,
     a: MatrixView<'_, T>,
     b: MatrixView<'_, T>,

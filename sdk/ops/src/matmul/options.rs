@@ -3,7 +3,7 @@
 use millstream::lang::{Captures, Number};
 use millstream::{DeviceClosure, Error, Float, MatrixView, Result, Slice, device_closure};
 
-/// The options of [`matmul_with`](crate::matmul_with) and
+/// The options of [`matmul_with`](crate::matmul_with), [`matmul_packed`](crate::matmul_packed) and
 /// [`matmul_quantized`](crate::matmul_quantized). `S` is the type of the sums.
 #[derive(Clone, Copy, Debug)]
 #[must_use]

@@ -1,4 +1,4 @@
-//! The device code that makes and reads quantised matrices.
+//! The device code that makes and reads quantised matrices in the layout for a GPU.
 //!
 //! A matrix is stored as its transpose, with a row for each column of a product. Each row has a scale
 //! for every [`BLOCK`] weights, and a code for each weight, packed into `u32`s. A weight is its scale
@@ -8,10 +8,9 @@ use millstream::lang::Number;
 use millstream::lang::tile::{self, Factor, Matrix, MatrixMut, Tile};
 use millstream::prelude::*;
 
-use crate::matmul::kernels::{block_origin, finish, finish_transposed};
+use super::blocks::{BLOCK, integer_of, scale_of};
+use crate::matmul::kernels::{block_origin, finish_transposed};
 
-/// The weights that share a scale.
-pub(crate) const BLOCK: usize = 32;
 /// The weights of a row that a kernel takes at a time. Their scales fill the 16 bytes that a
 /// pipelined load needs.
 pub(crate) const DEPTH: usize = 256;
@@ -75,8 +74,6 @@ fn load_weights<T: Float, const ROWS: usize, const WORDS: usize>(
     Tile::<T, ROWS, DEPTH>::from_fn(|r, c| weight::<T, ROWS, WORDS>(&codes, &scales, r, c))
 }
 
-/// Gives each block the scale that maps its weight of greatest magnitude to the code 0, and each
-/// weight the nearest code. A block that has an infinity or a NaN gets the scale NaN.
 #[kernel]
 pub(crate) fn quantize<T: Float, const WORDS: usize>(
     weights: Matrix<T>,
@@ -86,24 +83,16 @@ pub(crate) fn quantize<T: Float, const WORDS: usize>(
     let [_, row, column] = block_origin::<CONVERTED_ROWS, DEPTH>(weights.rows(), weights.columns());
     let weights = weights.load::<CONVERTED_ROWS, DEPTH>(row, column);
     let (bits, codes_in_word) = (32 * WORDS / DEPTH, DEPTH / WORDS);
-    let zero = (1 << (bits - 1)) as f32;
     let block_scales = Tile::<bf16, CONVERTED_ROWS, SCALES>::from_fn(|r, block| {
-        let mut extreme = 0f32;
-        for c in 0..BLOCK {
-            let weight = weights.get(r, block * BLOCK + c).to_f32();
-            if weight.abs() > extreme.abs() || weight.is_nan() {
-                extreme = weight;
-            }
-        }
-        bf16::from_f32(if extreme.is_finite() { extreme / -zero } else { f32::NAN })
+        scale_of(|c| weights.get(r, block * BLOCK + c).to_f32(), bits)
     });
     let words = Tile::<u32, CONVERTED_ROWS, WORDS>::from_fn(|r, index| {
-        let scale = block_scales.get(r, index * codes_in_word / BLOCK).to_f32();
+        let scale = block_scales.get(r, index * codes_in_word / BLOCK);
         let mut word = 0;
         for field in 0..codes_in_word {
             let weight = weights.get(r, column_of(index * codes_in_word + field)).to_f32();
-            let steps = if scale == 0.0 { 0.0 } else { (weight / scale).round_ties_even() };
-            word |= ((steps + zero) as u32).min((1 << bits) - 1) << (field * bits);
+            let code = integer_of(weight, scale, bits) + (1 << (bits - 1));
+            word |= (code as u32) << (field * bits);
         }
         word
     });
@@ -118,16 +107,12 @@ pub(crate) fn dequantize<T: Float, const WORDS: usize>(
     #[out] weights: MatrixMut<T>,
 ) {
     let [_, row, column] = block_origin::<CONVERTED_ROWS, DEPTH>(weights.rows(), weights.columns());
-    weights.store(
-        row,
-        column,
-        load_weights::<T, CONVERTED_ROWS, WORDS>(codes, scales, row, column),
-    );
+    let decoded = load_weights::<T, CONVERTED_ROWS, WORDS>(codes, scales, row, column);
+    weights.store(row, column, decoded.map(|weight| weight + T::ZERO));
 }
 
 /// Each block computes the transpose of an `M`×`N` tile of `c`. That makes the weights the first
-/// factor, which tensor cores take straight from the registers that they were decoded into. A
-/// single row stays as it is, since a CPU's vectors lie along the rows of a sum.
+/// factor, which tensor cores take straight from the registers that they were decoded into.
 #[kernel]
 pub(crate) fn matmul_quantized<
     T: Float + Factor<Sum = f32>,
@@ -144,15 +129,6 @@ pub(crate) fn matmul_quantized<
     #[out] c: MatrixMut<U>,
 ) {
     let [_, row, column] = block_origin::<M, N>(c.rows(), c.columns());
-    if M == 1 {
-        let mut sum = Tile::<f32, M, N>::zeros();
-        for k in (0..a.columns()).step_by(DEPTH) {
-            let weights = load_weights::<T, N, WORDS>(codes, scales, column, k);
-            sum = tile::mma(a.load::<M, DEPTH>(row, k), weights.t(), sum);
-        }
-        c.store(row, column, finish(sum, [row, column], bias, epilogue));
-        return;
-    }
     let mut sum = Tile::<f32, N, M>::zeros();
     for k in (0..a.columns()).step_by(DEPTH) {
         let weights = load_weights::<T, N, WORDS>(codes, scales, column, k);

@@ -1,6 +1,8 @@
 //! Weights of 8 or 4 bits, and products with them.
 
+mod blocks;
 mod kernels;
+mod panels;
 
 use millstream::lang::tile::Factor;
 use millstream::lang::{Captures, Number};
@@ -9,14 +11,18 @@ use millstream::{
     MatrixView, MatrixViewMut, Result, bf16,
 };
 
-use self::kernels::{BLOCK, CONVERTED_ROWS, DEPTH};
+use self::blocks::BLOCK;
+use self::kernels::{CONVERTED_ROWS, DEPTH};
 use crate::matmul::tiling::{Tiling, has_largest_tilings};
-use crate::matmul::{product_sizes, uses_gpu_kernels};
+use crate::packed::kernels::PANEL;
+use crate::packed::{Panels, THREADS, check_product};
 use crate::{Epilogue, MatmulOptions};
 
 /// The `u32`s that [`DEPTH`] codes of 4 bits take, and of 8.
 const WORDS_4: usize = DEPTH * 4 / 32;
 const WORDS_8: usize = DEPTH * 8 / 32;
+
+const WHOLE_BYTES: &str = "any slice is whole bytes";
 
 /// The threads of a block that converts weights.
 const CONVERTING_THREADS: usize = 128;
@@ -37,9 +43,17 @@ struct Layout {
     rows: usize,
     columns: usize,
     bits: u32,
+    /// Without panels, the layout is that of [`kernels`].
+    panels: Option<Panels>,
 }
 
 impl Layout {
+    /// The rows of bytes, and those of scales, that `panels` have together.
+    fn panel_rows(self, panels: Panels) -> [usize; 2] {
+        let blocks = panels.count * self.rows.div_ceil(BLOCK);
+        [blocks * BLOCK * self.bits as usize / 8, blocks]
+    }
+
     /// The scales of each column, and the pitch that aligns them.
     fn scales(self) -> [usize; 2] {
         [self.rows.div_ceil(BLOCK), self.rows.next_multiple_of(DEPTH) / BLOCK]
@@ -77,13 +91,19 @@ impl QuantizedMatrix {
         let codes = self.codes.matrix(columns, self.layout.words());
         (codes, self.scales.matrix(columns, scales).with_pitch(pitch))
     }
+
+    fn panel_views(&self, panels: Panels) -> (MatrixView<'_, i8>, MatrixView<'_, bf16>) {
+        let [bytes, scales] = self.layout.panel_rows(panels);
+        let integers = self.codes.cast::<i8>().expect(WHOLE_BYTES);
+        (integers.matrix(bytes, PANEL), self.scales.matrix(scales, PANEL))
+    }
 }
 
 /// Rounds `b`, the second factor of a product, to weights of 8 or 4 `bits`.
 ///
 /// A block's scale is its weight of greatest magnitude over -128 or -8, and each weight becomes the
-/// nearest multiple of that which fits in `bits`. A block with an infinity or a NaN becomes NaNs, and
-/// one with a magnitude past 10³⁶ may overflow.
+/// nearest multiple of that which fits in `bits`. A block with a NaN, or a magnitude of 10³³ or more,
+/// becomes NaNs.
 ///
 /// # Errors
 ///
@@ -115,7 +135,21 @@ pub async fn quantize<T: Float>(
     if !matches!(bits, 4 | 8) {
         return Err(Error::invalid_argument(format!("a weight can have 8 or 4 bits, not {bits}")));
     }
-    let layout @ Layout { columns, .. } = Layout { rows: b.rows(), columns: b.columns(), bits };
+    let (rows, columns) = (b.rows(), b.columns());
+    let layout =
+        Layout { rows, columns, bits, panels: Panels::on(stream.device().info(), columns) };
+    if let Some(panels) = layout.panels {
+        let [bytes, blocks] = layout.panel_rows(panels);
+        let mut codes = stream.zeros::<u32>(bytes * PANEL / 4).await?;
+        let mut scales = stream.zeros(blocks * PANEL).await?;
+        let integers = codes.cast_mut::<i8>().expect(WHOLE_BYTES).matrix_mut(bytes, PANEL);
+        let call = match bits {
+            4 => panels::quantize::<T, 16>(b, integers, scales.matrix_mut(blocks, PANEL)),
+            _ => panels::quantize::<T, 32>(b, integers, scales.matrix_mut(blocks, PANEL)),
+        };
+        stream.launch(call.grid(blocks, THREADS));
+        return Ok(QuantizedMatrix { codes, scales, layout });
+    }
     let (words, [blocks, pitch]) = (layout.words(), layout.scales());
     let mut codes = stream.zeros(columns * words).await?;
     let mut scales = stream.zeros(columns * pitch).await?;
@@ -129,7 +163,7 @@ pub async fn quantize<T: Float>(
     Ok(QuantizedMatrix { codes, scales, layout })
 }
 
-/// Writes the weights of `b` to `to`, each rounded to `T`.
+/// Writes the weights of `b` to `to`, each rounded to `T`. A zero is positive.
 ///
 /// # Errors
 ///
@@ -146,6 +180,15 @@ pub async fn dequantize<T: Float>(
             "a {rows}×{columns} matrix can't be dequantised into a {}×{} one",
             found[0], found[1]
         )));
+    }
+    if let Some(panels) = b.layout.panels {
+        let (integers, scales) = b.panel_views(panels);
+        let call = match b.bits() {
+            4 => panels::dequantize::<T, 16>(integers, scales, to),
+            _ => panels::dequantize::<T, 32>(integers, scales, to),
+        };
+        stream.launch(call.grid(scales.rows(), THREADS));
+        return Ok(());
     }
     let (codes, scales) = b.views();
     let call = match b.bits() {
@@ -171,18 +214,40 @@ pub async fn matmul_quantized<T: Float + Factor<Sum = f32>, U: Number>(
     mut c: MatrixViewMut<'_, U>,
     options: MatmulOptions<'_, f32, impl Epilogue<f32, U>>,
 ) -> Result<()> {
-    a.validate()?;
-    c.validate()?;
-    if options.batch != 1 {
-        return Err(Error::invalid_argument(format!(
-            "a quantised matrix is one matrix, so it can't be cut into a batch of {}",
-            options.batch
-        )));
-    }
-    let sizes =
-        product_sizes([a.rows(), a.columns()], [b.rows(), b.columns()], [c.rows(), c.columns()])?;
-    let (bias, device) = (options.bias_row(sizes.n)?, stream.device().info());
+    check_product("quantised", a, [b.rows(), b.columns()], &c, options.batch)?;
+    let (bias, device) = (options.bias_row(b.columns())?, stream.device().info());
     let epilogue = options.epilogue.into_closure();
+    if let Some(panels) = b.layout.panels {
+        let (integers, scales) = b.panel_views(panels);
+        macro_rules! call {
+            ($f:ty, $m:literal x $k:literal) => {
+                if b.bits() == 4 { call!($f, $m x $k, $k / 2) } else { call!($f, $m x $k, $k) }
+            };
+            ($f:ty, $m:literal x $k:literal, $bytes:expr) => {
+                panels::matmul_quantized::<T, $f, U, $m, $k, { $bytes }, { $k / BLOCK }>(
+                    a, integers, scales, bias, epilogue, c.reborrow(),
+                )
+            };
+        }
+        if size_of::<T>() == 2 && device.matrix_arithmetic != MatrixArithmetic::Fused {
+            // Emulating tensor cores takes far longer than decoding, so rows gain nothing by sharing.
+            stream.launch(call!(T, 1 x 32).grid(a.rows().saturating_mul(panels.count), THREADS));
+            return Ok(());
+        }
+        for [rows, blocks] in panels.launches(device, a.rows()) {
+            // With few rows decoding takes most of the time, and one row of scales stays in registers.
+            let call = match rows {
+                1 => call!(f32, 1 x 32),
+                2 => call!(f32, 2 x 32),
+                4 => call!(f32, 4 x 32),
+                8 => call!(f32, 8 x 32),
+                32 => call!(f32, 32 x 64),
+                _ => call!(f32, 128 x 64),
+            };
+            stream.launch(call.grid(blocks, THREADS));
+        }
+        return Ok(());
+    }
     for nth in 0.. {
         let arguments = QuantizedArguments { a, b, bias, epilogue, c: c.reborrow() };
         let call = match b.bits() {
@@ -217,14 +282,8 @@ where
             Self::tiling::<64, 64, WORDS>(128),
             Self::tiling::<128, 128, WORDS>(256),
         ];
-        let on_cpu = [
-            Self::tiling::<1, 32, WORDS>(32),
-            Self::tiling::<16, 64, WORDS>(128),
-            Self::tiling::<64, 64, WORDS>(128),
-        ];
         // Without tensor cores, the decoded weights take shared memory too.
         let suitable = match (size_of::<T>(), device.matrix_arithmetic) {
-            _ if !uses_gpu_kernels(device) => &on_cpu[..],
             (2, _) if has_largest_tilings(device) => &tilings[..],
             (2, MatrixArithmetic::Ampere) => &tilings[..4],
             _ => &tilings[..1],

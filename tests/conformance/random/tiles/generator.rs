@@ -107,6 +107,8 @@ impl Generator {
     fn body(&mut self) {
         if !self.rng.one_in(5) {
             self.product_loop();
+        } else if !self.rng.one_in(3) {
+            self.decoding_loop();
         }
         self.steps(5);
         let last = self.any_tile();
@@ -272,6 +274,27 @@ impl Generator {
         if !self.rng.one_in(4) {
             self.store(sum.into());
         }
+    }
+
+    /// A loop along `k` for a few rows, whose second factor is computed from a loaded tile.
+    fn decoding_loop(&mut self) {
+        let element = self.rng.pick(&[F32, F32, F32, Number::Bf16, Number::F16]);
+        let (rows, columns) = (self.rng.pick(&[1, 1, 2, 4, 8]), self.rng.pick(&[32, 64]));
+        let depth = self.rng.pick(&[16, 32]);
+        let [left, right] =
+            [[rows, depth], [depth, columns]].map(|shape| TileType { element, shape });
+        let sum = self.first_sum(element, [rows, columns]);
+        self.tiles.push(sum.into());
+        self.repeat(depth.into(), |this, k| {
+            let codes = TileType { element: this.element(), ..right };
+            let (a, codes) = (this.load(left, 1, Some(k)), this.load(codes, 0, Some(k)));
+            // The factor's room is set aside, or its closure could take it.
+            this.shared_bytes += Self::bytes(right);
+            let b = this.map(right, Some(codes));
+            this.shared_bytes -= Self::bytes(right);
+            this.multiply(sum, [a, b], sum);
+        });
+        self.store(sum.into());
     }
 
     /// A product whose first factor is computed from `from`.

@@ -25,29 +25,36 @@ impl Emitter<'_> {
         let (lanes, width) = (ty.elements().min(LANES), ty.shape[1].min(LANES));
         self.begin_phase_of(1, true);
         self.parts(ty.shape, [lanes / width, width], |this, first| {
-            for (axis, value) in map.position.into_iter().enumerate() {
-                // In a tile of fewer than 32 elements, the idle lanes repeat the others.
-                let offsets = std::array::from_fn(|lane| {
-                    let element = lane as u32 % lanes;
-                    [element / width, element % width][axis].into()
-                });
-                let position = Position { base: first[axis], offsets };
-                let form = this.position_form(position);
-                this.define_form(value, form);
-                this.tile_storage.position.insert(value, position);
-            }
-            this.mask = Val::u32(u32::MAX >> (LANES - lanes));
-            this.region(&map.body);
-            let elements = this.vector(map.result);
-            let elements = resized(&mut this.f, elements, lanes);
+            let elements = this.map_elements(map, first);
             to.at(&mut this.f, first).write(&mut this.f, [0, 0], elements);
             // Each of a closure's own loops may be too short to poll, and all of them together long.
             if this.polling.work(&map.body) > MOST_UNPOLLED_WORK {
                 this.poll();
             }
         });
-        self.tile_storage.position.clear();
         self.end_phase();
+    }
+
+    /// Runs the closure, in an open phase, for the 32 elements from `first` on, or for all of fewer.
+    pub(super) fn map_elements(&mut self, map: &Map, first: [Val; 2]) -> Val {
+        let ty = self.kernel.tile(map.to);
+        let (lanes, width) = (ty.elements().min(LANES), ty.shape[1].min(LANES));
+        for (axis, value) in map.position.into_iter().enumerate() {
+            // In a tile of fewer than 32 elements, the idle lanes repeat the others.
+            let offsets = std::array::from_fn(|lane| {
+                let element = lane as u32 % lanes;
+                [element / width, element % width][axis].into()
+            });
+            let position = Position { base: first[axis], offsets };
+            let form = self.position_form(position);
+            self.define_form(value, form);
+            self.tile_storage.position.insert(value, position);
+        }
+        self.mask = Val::u32(u32::MAX >> (LANES - lanes));
+        self.region(&map.body);
+        let elements = self.vector(map.result);
+        self.tile_storage.position.clear();
+        resized(&mut self.f, elements, lanes)
     }
 
     /// The lanes' rows or columns, as an affine value if they are one, so that a closure which indexes

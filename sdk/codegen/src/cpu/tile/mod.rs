@@ -7,6 +7,8 @@
 mod elements;
 mod maps;
 mod packing;
+mod prefetch;
+mod producers;
 mod product;
 mod reduce;
 mod transfer;
@@ -17,6 +19,7 @@ use millstream_ir::tile::{self, TileId, TileOp};
 use millstream_ir::{Kernel, Scalar, Value};
 
 use self::maps::Position;
+use self::producers::Producer;
 use self::product::Microkernel;
 use super::Emitter;
 use crate::target::Features;
@@ -91,7 +94,7 @@ fn index(number: u32) -> Val {
 
 /// Where a kernel's tiles are.
 #[derive(Debug, Default)]
-pub(super) struct TileStorage {
+pub(super) struct TileStorage<'a> {
     /// Each tile's own array, once something has needed it.
     arrays: HashMap<TileId, View>,
     /// For each tile that is loaded, the start and pitch of where it now is.
@@ -100,17 +103,18 @@ pub(super) struct TileStorage {
     buffers: HashMap<(packing::Side, u32), Val>,
     /// The row and column of the map whose body is being written.
     position: HashMap<Value, Position>,
+    producers: HashMap<TileId, Producer<'a>>,
 }
 
-impl TileStorage {
-    pub(super) fn new(f: &mut Function, kernel: &Kernel) -> Self {
+impl<'a> TileStorage<'a> {
+    pub(super) fn new(f: &mut Function, kernel: &'a Kernel) -> Self {
         let mut loaded = HashMap::new();
         kernel.walk(|stmt| {
             if let Some(&TileOp::Load { to, .. }) = stmt.tile_op() {
                 loaded.entry(to).or_insert_with(|| [f.slot(Ty::Pointer(0)), f.slot(Scalar::U64)]);
             }
         });
-        Self { loaded, ..Self::default() }
+        Self { loaded, producers: producers::of(kernel), ..Self::default() }
     }
 }
 
@@ -120,6 +124,7 @@ impl Emitter<'_> {
         match *op {
             TileOp::Load { to, from } => self.load_tile(to, from),
             TileOp::Store { to, from } => self.store_tile(to, from),
+            TileOp::Map(ref map) if self.is_fused(map.to) => return,
             TileOp::Map(ref map) => self.map(map),
             TileOp::Reduce { to, op, from } => self.reduce_rows(to, op, from.tile),
             TileOp::Mma { to, a, b, c, .. } => {

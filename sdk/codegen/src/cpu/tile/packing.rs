@@ -46,7 +46,7 @@ impl Factor {
     }
 
     /// The words of elements that come a word's worth at a time.
-    fn encode(self, f: &mut Function, elements: Val) -> Val {
+    pub(super) fn encode(self, f: &mut Function, elements: Val) -> Val {
         let converted = match (self.element, self.dot) {
             (Number::F16, _) => f.unary(Unary::FromF16, elements),
             (Number::Bf16, _) => {
@@ -141,7 +141,7 @@ impl Emitter<'_> {
     /// Packs a panel of the second factor.
     pub(super) fn pack_right(&mut self, factor: Factor) -> View {
         let (words, per_word) = (factor.words(), factor.dot.products());
-        let to = self.buffer(Side::Right, factor.dot, [words, factor.lines]);
+        let to = self.right_buffer(factor);
         if !factor.rows_are_lines {
             self.steps(words, 1, |this, word| {
                 let f = &mut this.f;
@@ -175,6 +175,11 @@ impl Emitter<'_> {
             }
         });
         to
+    }
+
+    /// Where a panel of the second factor is packed.
+    pub(super) fn right_buffer(&mut self, factor: Factor) -> View {
+        self.buffer(Side::Right, factor.dot, [factor.words(), factor.lines])
     }
 
     fn buffer(&mut self, side: Side, dot: Dot, [rows, pitch]: [u32; 2]) -> View {
