@@ -124,3 +124,17 @@ fn multiples_whose_factors_agree_in_32_bits_still_differ() {
         });
     }
 }
+
+#[test]
+fn a_zero_that_a_condition_chooses_keeps_its_sign() {
+    for (ty, other) in [(Scalar::F32, 1.0), (Scalar::F32, -1.0), (Scalar::F64, -1.0)] {
+        agrees(|b, id| {
+            let three = b.u64(3);
+            let (is_third, [other, zero]) =
+                (b.eq(id, three), [other, -0.0].map(|x| b.float(ty, x)));
+            let chosen = b.select(is_third, other, zero);
+            let bits = b.bitcast(chosen, if ty == Scalar::F32 { Scalar::U32 } else { Scalar::U64 });
+            b.cast(bits, Scalar::U64)
+        });
+    }
+}

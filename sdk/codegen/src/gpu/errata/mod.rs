@@ -1,20 +1,23 @@
 //! Rewrites PTX to avoid what NVIDIA's assembler gets wrong, as seen in ptxas 12.1 to 13.0.
 //!
-//! LLVM forms some of these instructions by itself, so they are caught in its output. Each fix passes
-//! a value through a 32-bit register, which costs next to nothing.
+//! LLVM forms some of these instructions by itself, so they are caught in its output. Each fix costs
+//! an instruction or two.
 //!
 //! - `neg.s16` and `abs.s16` of `i16::MIN` leave 32768 in the register, taken for sign-extended, so
 //!   a later comparison or widening is wrong.
 //! - Storing the low byte of an instruction's `f16` result stores the float's value, not its bits.
 //! - The bits 1 or 0, chosen by a predicate and widened as an `f16`, may become 1.0 or 0.0.
 //! - 64-bit multiples of one value are confused if their factors agree in 32 bits; see [`factors`].
+//! - A zero that a predicate chooses may lose its sign; see [`zeros`].
 //! - Versions 12.1 to 12.6 crash on a ballot of a constant in divergent code, if its result is unused.
 
 mod factors;
+mod zeros;
 
 use std::collections::HashSet;
 
 use self::factors::Factors;
+use self::zeros::Choices;
 
 /// A line of PTX that gives one register a value.
 #[derive(Debug)]
@@ -28,10 +31,11 @@ pub(crate) fn correct(ptx: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(ptx);
     let lines: Vec<_> =
         text.split_inclusive('\n').map(|line| (line, Instruction::parse(line))).collect();
-    let factors = Factors::of(lines.iter().filter_map(|(_, parsed)| parsed.as_ref()));
-    let unused = unused_ballots(&text, lines.iter().filter_map(|(_, parsed)| parsed.as_ref()));
+    let code = || lines.iter().filter_map(|(_, parsed)| parsed.as_ref());
+    let (factors, choices) = (Factors::of(code()), Choices::of(code()));
+    let unused = unused_ballots(&text, code());
     let widens_half = |it: &&Instruction<'_>| matches!(it.name, "cvt.f32.f16" | "cvt.f64.f16");
-    let conversions = lines.iter().filter_map(|(_, parsed)| parsed.as_ref()).filter(widens_half);
+    let conversions = code().filter(widens_half);
     let halves: HashSet<&str> = conversions.flat_map(|it| it.from.iter().copied()).collect();
     let mut correct = String::with_capacity(text.len());
     for (line, parsed) in &lines {
@@ -40,6 +44,7 @@ pub(crate) fn correct(ptx: &[u8]) -> Vec<u8> {
                 .or_else(|| factors.corrected(it))
                 .or_else(|| it.with_opaque_vote(&unused))
                 .or_else(|| it.as_no_flag(&halves))
+                .or_else(|| choices.corrected(it))
         };
         match parsed.as_ref().and_then(fix) {
             Some(block) => correct.extend(["\t{ ", &block, " }\n"]),
@@ -147,6 +152,14 @@ mod tests {
         let ptx = "selp.b16 %rs1, 1, 0, %p1; selp.b16 %rs2, 0, 1, %p1; selp.b16 %rs3, 2, 0, %p1; \
                    cvt.f64.f16 %rd1, %rs2; cvt.f32.f16 %r1, %rs3;";
         assert_eq!(rewritten(ptx), [1]);
+    }
+
+    #[test]
+    fn only_a_choice_that_may_give_a_negative_zero_is_made_on_bits() {
+        let ptx = "selp.f32 %r1, 0fBF800000, 0f80000000, %p1; selp.f32 %r2, %r1, %r9, %p1; \
+                   selp.b32 %r3, 1, 0, %p1; cvt.rn.f32.u32 %r4, %r3; neg.f32 %r5, %r4; \
+                   neg.f32 %r6, %r9;";
+        assert_eq!(rewritten(ptx), [0, 4]);
     }
 
     #[test]
