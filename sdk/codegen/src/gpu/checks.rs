@@ -39,6 +39,9 @@ pub(super) struct Checks {
     loses_lanes: bool,
     /// Whether a check has been made since the last [`Emitter::exit_if_failed`], so that `ok` may be false.
     pub(super) may_have_failed: bool,
+    /// Whether a thread exits at the check that it fails. Deferring pays only where loads can then be
+    /// made early, which a loop that ends on what it loads doesn't allow.
+    pub(super) exits_at_once: bool,
     /// Whether every lane in the mask is known to be still running here.
     pub(super) all_present: bool,
 }
@@ -56,6 +59,7 @@ impl Checks {
             has_long_loop,
             loses_lanes: has_long_loop || kernel.body.iter().any(has_check),
             may_have_failed: false,
+            exits_at_once: false,
             all_present: false,
         }
     }
@@ -89,6 +93,9 @@ impl Emitter<'_> {
         self.f.set(self.checks.ok, ok);
         self.checks.may_have_failed = true;
         self.stop.block_is_whole &= !self.stop.counts_failures;
+        if self.checks.exits_at_once {
+            self.exit_if_failed();
+        }
     }
 
     /// Ends the thread here if it has failed.

@@ -220,12 +220,15 @@ impl Emitter<'_> {
             self.mask = self.f.get(mask);
         }
         let now = count.map(|(_, slot)| self.f.get(slot));
+        let exits_at_once = repeat.counter.is_none() && !self.kernel.has_tiles();
+        let outer = std::mem::replace(&mut self.checks.exits_at_once, exits_at_once);
         for _ in 0..copies {
             self.iteration(repeat, now, &slots, tracks_mask.then_some(done));
             if !short {
                 self.exit_if_failed();
             }
         }
+        self.checks.exits_at_once = outer;
         let mut more = Val::TRUE;
         if let Some(((counter, slot), now)) = count.zip(now) {
             let next;
