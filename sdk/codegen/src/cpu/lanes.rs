@@ -30,6 +30,47 @@ impl Emitter<'_> {
         }
         let result = match (self.form(value), self.indices.definition(value)) {
             (Form::Materialized(materialized), _) => self.f.lane(materialized, lane),
+            (Form::Affine(affine), _) if lane.lanes() > 1 && self.is_narrow(value) => {
+                let low = self.low_word(value, lane, done);
+                self.f.cast(low, affine.ty())
+            }
+            _ => self.compute_in_lane(value, lane, done),
+        };
+        done.insert(value, result);
+        result
+    }
+
+    /// The low 32 bits of an integer in each of `lanes`. Where those follow from the operands' low bits,
+    /// they take half the registers that a 64-bit value would.
+    pub(super) fn low_word(
+        &mut self,
+        value: Value,
+        lanes: Val,
+        done: &mut HashMap<Value, Val>,
+    ) -> Val {
+        use Binary::{Add, And, Mul, Or, Sub, Xor};
+        let is_wide = self.kernel.ty(value).bits() == 64;
+        let whole = match (self.form(value), self.indices.definition(value)) {
+            (Form::Materialized(materialized), _) => self.f.lane(materialized, lanes),
+            (Form::Affine(affine), _) if is_wide && affine.is_exact() => {
+                let [base, stride] =
+                    [affine.bases[0], affine.stride].map(|it| self.f.cast(it, Scalar::U32));
+                let offset = self.f.mul(lanes, stride);
+                self.f.add(base, offset)
+            }
+            (_, Some(Op::Binary(op @ (Add | Sub | Mul | And | Or | Xor), a, b))) if is_wide => {
+                let operands = [a, b].map(|operand| self.low_word(operand, lanes, done));
+                let [a, b] = operands.map(|operand| self.f.splat(operand, lanes.lanes()));
+                self.f.binary(op, a, b)
+            }
+            _ => self.compute_in_lane(value, lanes, done),
+        };
+        self.f.cast(whole, Scalar::U32)
+    }
+
+    /// A symbolic value in one lane, or in a vector of lanes.
+    fn compute_in_lane(&mut self, value: Value, lane: Val, done: &mut HashMap<Value, Val>) -> Val {
+        match (self.form(value), self.indices.definition(value)) {
             (Form::Affine(affine), _) if affine.is_exact() => {
                 let lane = self.f.cast(lane, affine.ty());
                 let offset = self.f.mul(lane, affine.stride);
@@ -45,9 +86,7 @@ impl Emitter<'_> {
                 let args: Vec<Val> = op.operands().map(|v| self.in_lane(v, lane, done)).collect();
                 self.f.apply(op, self.kernel.ty(value), &args)
             }
-        };
-        done.insert(value, result);
-        result
+        }
     }
 
     /// Runs `body` with each lane in `mask`, which is not empty, and its `values` (up to three).

@@ -4,6 +4,8 @@
 //! fail in a few warps, which can then go a lane at a time. This one fails in all or none, so its
 //! fallback is vector code too.
 
+use std::collections::HashMap;
+
 use millstream_ir::{Access, Binary, Op, Scalar, Value};
 
 use super::values::Form;
@@ -48,14 +50,20 @@ impl Emitter<'_> {
     /// Loads at a permuted index. Each register's lanes usually lie in one aligned window of that
     /// size, and are then one load and one shuffle.
     pub(super) fn load_permuted(&mut self, at: Access) -> Val {
-        let (indices, ty) = (self.recomputed(at.index), self.kernel.memory_ty(at.memory));
+        let scattered = |this: &mut Self| {
+            let indices = this.recomputed(at.index);
+            this.load_scattered(at, indices)
+        };
+        let ty = self.kernel.memory_ty(at.memory);
         let (width, instruction) = match (self.features.vector_bits, ty.bits()) {
             (512, 32) => (16, "llvm.x86.avx512.permvar.si.512"),
             (256, 32) => (8, "llvm.x86.avx2.permd"),
-            _ => return self.load_scattered(at, indices),
+            _ => return scattered(self),
         };
         // An active lane's index is below the length, so 32 bits of it do in a slice that short.
-        let (len, narrow) = (self.scalars_in(at.memory), self.f.cast(indices, Scalar::U32));
+        let (len, lanes) =
+            (self.scalars_in(at.memory), self.f.constants(Scalar::U32, 0..LANES.into()));
+        let narrow = self.low_word(at.index, lanes, &mut HashMap::new());
         let windows = self.f.and(narrow, Val::u32(!(width - 1)));
         let firsts = self.f.shuffle(windows, windows, (0..LANES).map(|lane| lane / width * width));
         let is_inside = self.f.eq(windows, firsts);
@@ -84,6 +92,6 @@ impl Emitter<'_> {
             let parts: Vec<Val> = starts.iter().map(part).collect();
             this.f.concat(&parts)
         };
-        self.versioned(guard, shuffled, |this| this.load_scattered(at, indices))
+        self.versioned(guard, shuffled, scattered)
     }
 }
