@@ -48,6 +48,13 @@ impl CheckDriver {
         driver
     }
 
+    /// Asks for drafts, as a GPU does. Their final code is then compiled at any later moment.
+    #[must_use]
+    pub fn with_drafts(mut self) -> Self {
+        self.info.capabilities.drafts = true;
+        self
+    }
+
     /// The facts about every check device.
     pub fn describe() -> Info {
         Info {

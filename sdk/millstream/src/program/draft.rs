@@ -9,11 +9,12 @@ use super::{Key, Loaded, Lowered, ProgramCell, Programs};
 use crate::background::COMPILER;
 
 impl Lowered {
-    /// The kernel to compile for a draft, if the final code would be any different.
+    /// The kernel to compile for a draft, if it has loops or can be coarsened. Only then can its final
+    /// code take longer to compile.
     pub(super) fn draft(&self, variant: Variant) -> Option<Arc<Kernel>> {
         let kernel = &*self.kernel;
-        let differs = self.has_loops || Coarsening::of(kernel, &variant).is_some();
-        (differs && !kernel.is_draft && !kernel.has_tiles())
+        let may_differ = self.has_loops || Coarsening::of(kernel, &variant).is_some();
+        (may_differ && !kernel.is_draft && !kernel.has_tiles())
             .then(|| Arc::new(Kernel { is_draft: true, ..kernel.clone() }))
     }
 }
@@ -47,5 +48,41 @@ impl Programs {
             });
             programs.publish(key, variant, Ok(outcome));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use millstream_check::CheckDriver;
+
+    use crate::prelude::*;
+    use crate::{DeviceOptions, Result};
+
+    #[kernel]
+    fn add_up(count: u32, total: &mut [u32]) {
+        for step in 0..count {
+            total[0] += step;
+        }
+    }
+
+    #[tokio::test]
+    async fn a_draft_runs_first_and_stays_only_if_the_final_code_cant_be_made() -> Result<()> {
+        for (final_code_fails, loads) in [(false, 2), (true, 1)] {
+            let driver = Arc::new(CheckDriver::new().with_drafts());
+            if final_code_fails {
+                driver.fail_compile(2);
+            }
+            let stream =
+                Device::new(driver.clone(), DeviceOptions::new().no_cache(), None).stream();
+            let mut total = stream.zeros(1).await?;
+            stream.launch(add_up(4, &mut total).over(1)).await?;
+            stream.device().warm(|dry| dry.launch(add_up(4, &mut total).over(1))).await?;
+            stream.launch(add_up(4, &mut total).over(1));
+            assert_eq!(stream.read(&total).await?, [12]);
+            assert_eq!((driver.counts().compiles, driver.counts().loads), (2, loads));
+        }
+        Ok(())
     }
 }
