@@ -19,8 +19,16 @@ pub(super) fn has_candidate(kernel: &Kernel) -> bool {
     !kernel.has_tiles() && kernel.any(|stmt| candidate(kernel, stmt).is_some())
 }
 
-/// The result, the place and the operand of an atomic operation that a reduction can stand in for.
-fn candidate(kernel: &Kernel, stmt: &Stmt) -> Option<(Value, Access, Reduce, Value)> {
+/// An atomic operation whose operands a reduction can combine.
+struct Candidate {
+    result: Value,
+    op: Atomic,
+    at: Access,
+    operand: Value,
+    reduce: Reduce,
+}
+
+fn candidate(kernel: &Kernel, stmt: &Stmt) -> Option<Candidate> {
     let Stmt::Let(result, Op::Atomic(op, at, operand)) = *stmt else { return None };
     let ty = kernel.ty(operand);
     let reduce = match op {
@@ -29,7 +37,7 @@ fn candidate(kernel: &Kernel, stmt: &Stmt) -> Option<(Value, Access, Reduce, Val
         Atomic::Max => Reduce::Max,
         _ => return None,
     };
-    (ty.is_float() || ty.bits() == 64).then_some((result, at, reduce, operand))
+    (ty.is_float() || ty.bits() == 64).then_some(Candidate { result, op, at, operand, reduce })
 }
 
 struct Aggregate {
@@ -40,11 +48,10 @@ struct Aggregate {
 impl Pass for Aggregate {
     fn stmt(rewriter: &mut Rewriter<'_, Self>, stmt: &Stmt) {
         let Self { divergence, used } = &rewriter.pass;
-        let found = candidate(rewriter.old, stmt).filter(|(result, at, ..)| {
+        let found = candidate(rewriter.old, stmt).filter(|Candidate { result, at, .. }| {
             !used[result.index()] && divergence.value(at.index) != Scope::Thread
         });
-        let (Some((_, at, reduce, operand)), Stmt::Let(_, Op::Atomic(op, ..))) = (found, stmt)
-        else {
+        let Some(Candidate { op, at, operand, reduce, .. }) = found else {
             return rewriter.copy_stmt(stmt);
         };
         let at =
@@ -56,7 +63,7 @@ impl Pass for Aggregate {
         let (first, lane) = (b.unary(Unary::TrailingZeros, active), b.lane());
         let is_first = b.eq(lane, first);
         b.begin_if(is_first);
-        b.atomic(*op, at, total);
+        b.atomic(op, at, total);
         b.end_if();
     }
 }

@@ -41,7 +41,6 @@ pub struct Specialized {
 /// Fixes the block's shape, drops the checks that can't fail, and reshapes loops for the target.
 pub fn specialize(kernel: &Kernel, variant: &Variant, options: TargetOptions<'_>) -> Specialized {
     let TargetOptions { unroll_budget, lockstep, expand } = options;
-    let coarsening = Coarsening::of(kernel, variant);
     let mut latest = Specialized { kernel: kernel.clone(), intervals: Vec::new() };
     let mut run = |name: &str, pass: &dyn Fn(&Kernel, Builder) -> Builder| {
         let mut builder = Builder::like(&latest.kernel);
@@ -73,7 +72,7 @@ pub fn specialize(kernel: &Kernel, variant: &Variant, options: TargetOptions<'_>
     if lockstep {
         // Folding only ever makes more values uniform, so it can't undo this pass.
         run("make_counters_uniform", &make_counters_uniform);
-    } else if let Some(coarsening) = coarsening {
+    } else if let Some(coarsening) = Coarsening::of(kernel, variant) {
         run("coarsen_threads", &|kernel, builder| {
             coarsen_threads(kernel, builder, variant, coarsening)
         });
