@@ -173,3 +173,70 @@ async fn a_flag_may_be_the_graphs_own_and_may_not_be_empty_or_foreign() -> Resul
     }
     Ok(())
 }
+
+/// Lowers each distance to one more than its neighbour's, and counts the changes.
+#[kernel]
+fn relax(from: &[u32], #[out] to: &mut [u32], changes: &mut [u32]) {
+    let i = global_id().x;
+    to[i] = from[i].min(from[i.max(1) - 1].saturating_add(1));
+    if to[i] != from[i] {
+        atomic::add(changes, 1, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_small_loop_whose_threads_use_each_others_results_is_one_warmed_kernel() -> Result<()> {
+    for (len, kernels) in [(70, 1), (1025, 0)] {
+        let device = device().await;
+        let stream = device.stream();
+        let mut distances = stream.upload(vec![u32::MAX; len]).await?;
+        let (mut next, mut counts) = (stream.zeros(len).await?, stream.zeros(2).await?);
+        let round = async |s: DeviceStream| {
+            s.fill(&mut counts, 0);
+            s.launch(relax(&distances, &mut next, &mut counts).over(len));
+            s.copy(&next, &mut distances).await
+        };
+        let round = stream.capture(round).await?;
+        let before = device.stats().compilations;
+        device.warm(|s| s.replay_while(&round, counts.slice(1..), 1)).await?;
+        assert_eq!(device.stats().compilations, before + kernels);
+
+        stream.fill(distances.slice_mut(..1), 0);
+        for (limit, reached) in [(9, 10), (usize::MAX, len)] {
+            stream.replay_while(&round, counts.slice(1..), limit);
+            let expected = (0..len).map(|at| if at < reached { at as u32 } else { u32::MAX });
+            assert_eq!(stream.read(&distances).await?, Vec::from_iter(expected));
+        }
+        assert_eq!(device.stats().compilations, before + kernels);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_loop_that_is_one_kernel_fails_skips_and_stops_as_any_other() -> Result<()> {
+    #[kernel]
+    fn count(fatal: u32, rounds: &mut [u32]) {
+        let i = global_id().x;
+        rounds[i] = rounds[i].wrapping_add(1) | 1 << 31;
+        assert!(i != 40 || rounds[i] != fatal, "round {}", rounds[i] % 16);
+    }
+    let (_turn, device) = (hardware_turn().await, device().await);
+    let stream = device.stream();
+    let limited = device.stream_with(StreamOptions::new().time_limit(Duration::from_millis(5)));
+    let mut rounds = stream.zeros(50).await?;
+    let failing = stream.capture(|s| s.launch(count(4 | 1 << 31, &mut rounds).over(50))).await?;
+    let endless = stream.capture(|s| s.launch(count(0, &mut rounds).over(50))).await?;
+
+    let error = stream.replay_while(&failing, &rounds, usize::MAX).await.unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains("`count` failed: round 4") && message.contains("loops.rs"), "{error}");
+    for (on, kind) in [(&stream, ErrorKind::Skipped), (&limited, ErrorKind::TimedOut)] {
+        let launch = on.replay_while(&endless, &rounds, usize::MAX);
+        assert_eq!(launch.await.unwrap_err().kind(), kind);
+        assert_eq!(stream.read(&rounds).await.unwrap_err().kind(), ErrorKind::Skipped);
+        stream.fill(&mut rounds, 0).await?;
+    }
+    stream.replay_while(&endless, &rounds, 7).await?;
+    assert_eq!(stream.read(&rounds).await?, [7 | 1 << 31; 50]);
+    Ok(())
+}

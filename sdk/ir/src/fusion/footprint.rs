@@ -21,7 +21,7 @@ pub struct SliceAccess {
     pub param: u32,
     /// Whether it is a plain store, and so doesn't read.
     pub is_store: bool,
-    /// The scalar that each thread accesses, if that is known.
+    /// The scalar that each thread accesses, if that is known and the access isn't atomic.
     pub index: Option<AffineIndex>,
     /// Whether every thread makes it exactly once, unless a check fails.
     pub is_certain: bool,
@@ -38,9 +38,9 @@ pub struct Footprint {
     pub work: u64,
 }
 
-/// Whether a kernel's threads have nothing to do with each other, or with their blocks.
+/// Whether a kernel's threads have nothing to do with their warps or their blocks.
 pub fn can_be_fused(kernel: &Kernel) -> bool {
-    let cooperates = |op: &Op| op.is_warp() || op.is_atomic() || *op == Op::ThreadIndex;
+    let cooperates = |op: &Op| op.is_warp() || *op == Op::ThreadIndex;
     kernel.needs_blocks().is_none()
         && kernel.max_registers.is_none()
         && kernel.arrays.iter().all(|array| matches!(array.space, Space::Constant(_)))
@@ -180,7 +180,9 @@ impl FootprintAnalysis<'_> {
     /// Follows a statement, and gives the work inside it.
     fn stmt(&mut self, stmt: &Stmt, reach: Reach) -> u64 {
         if let Some(Access { memory: Memory::Param(param), index, .. }) = stmt.access() {
-            let (is_store, index) = (matches!(stmt, Stmt::Store(..)), self.known(index).affine);
+            let is_store = matches!(stmt, Stmt::Store(..));
+            let is_atomic = matches!(stmt, Stmt::Let(_, op) if op.is_atomic());
+            let index = self.known(index).affine.filter(|_| !is_atomic);
             let access = SliceAccess { param, is_store, index, is_certain: reach == Reach::All };
             self.footprint.accesses.push(access);
         }

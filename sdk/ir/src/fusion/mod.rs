@@ -8,5 +8,5 @@ mod recipe;
 mod transfers;
 
 pub use footprint::{AffineIndex, Footprint, SliceAccess, can_be_fused};
-pub use recipe::{Binding, Ingredient, Recipe, Route};
+pub use recipe::{Binding, Ingredient, Recipe, Repeat, Route};
 pub use transfers::{TransferKind, transfer_kernel};

@@ -14,6 +14,20 @@ pub struct Recipe {
     pub params: Vec<Param>,
     /// The launches, in order.
     pub ingredients: Vec<Ingredient>,
+    /// If it is there, the kernel is one block that runs the ingredients in rounds, with a barrier
+    /// after each ingredient.
+    pub repeat: Option<Repeat>,
+}
+
+/// When a kernel starts another round: while a flag is not 0, up to a limit. These are parameters' indices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Repeat {
+    /// The slice of `U32`s that holds the flag.
+    pub flag_slice: u32,
+    /// The `U64` that says which of its scalars the flag is.
+    pub flag_index: u32,
+    /// The `U64` that is the most rounds.
+    pub limit: u32,
 }
 
 /// One launch in a fused kernel. Two are equal only if they have the same `Arc` of a kernel.

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ptr;
 
 use super::{Pass, Rewriter};
-use crate::fusion::{Binding, Ingredient, Recipe, Route};
+use crate::fusion::{Binding, Ingredient, Recipe, Repeat, Route};
 use crate::{
-    Access, Axis, Builder, Id, Kernel, Memory, Op, Param, Scalar, SiteId, Stmt, Value, Var,
+    Access, Axis, Builder, Id, Kernel, Memory, Op, Param, Scalar, Site, SiteId, Space, Stmt, Value,
+    Var,
 };
 
 /// Copies one ingredient into the fused kernel.
@@ -37,8 +38,9 @@ pub(crate) fn fuse(recipe: &Recipe) -> Kernel {
     }
 
     let mut registers = HashMap::new();
-    for run in recipe.ingredients.chunk_by(|a, b| a.threads == b.threads) {
-        let takes_part = match run[0].threads {
+    // Runs ingredients that have the same threads.
+    let mut run = |mut builder: Builder, ingredients: &[Ingredient]| {
+        let takes_part = match ingredients[0].threads {
             Some(param) => {
                 let x = builder.id(Id::Global, Axis::X);
                 let threads = builder.op(Op::Param(param), Scalar::U64);
@@ -47,7 +49,7 @@ pub(crate) fn fuse(recipe: &Recipe) -> Kernel {
             None => builder.bool(true),
         };
         builder.begin_if(takes_part);
-        for ingredient in run {
+        for ingredient in ingredients {
             let (kernel, mut accesses) = (&*ingredient.kernel, Vec::new());
             kernel.walk(|stmt| {
                 if matches!(stmt.access(), Some(Access { memory: Memory::Param(_), .. })) {
@@ -63,8 +65,55 @@ pub(crate) fn fuse(recipe: &Recipe) -> Kernel {
             builder = Rewriter::new(kernel, builder, inline).run();
         }
         builder.end_if();
+        builder
+    };
+    if let Some(repeat) = recipe.repeat {
+        let site = SiteId(sites.len() as u32);
+        sites.push(Site::default());
+        builder = in_rounds(builder, repeat, site, |builder| {
+            recipe.ingredients.chunks(1).fold(builder, |builder, ingredient| {
+                let mut builder = run(builder, ingredient);
+                builder.barrier(site);
+                builder
+            })
+        });
+    } else {
+        builder = recipe.ingredients.chunk_by(|a, b| a.threads == b.threads).fold(builder, run);
     }
     builder.finish_with(|kernel| kernel.sites = sites)
+}
+
+/// Emits a loop around `round`, which must end with a barrier.
+fn in_rounds(
+    mut b: Builder,
+    repeat: Repeat,
+    site: SiteId,
+    round: impl FnOnce(Builder) -> Builder,
+) -> Builder {
+    let [flag_index, limit] =
+        [repeat.flag_index, repeat.limit].map(|param| b.op(Op::Param(param), Scalar::U64));
+    let (zero, one, done) = (b.u64(0), b.u64(1), b.begin_block());
+    b.begin_for(zero, limit, one);
+    let mut b = round(b);
+
+    // Only a load from shared memory between barriers is known to give all threads one value.
+    let (shared_flag, x) = (b.array(Scalar::U32, 1, Space::Shared), b.id(Id::Global, Axis::X));
+    let is_first = b.eq(x, zero);
+    b.begin_if(is_first);
+    let flag = b.load(Memory::Param(repeat.flag_slice), flag_index, site);
+    b.store(shared_flag, zero, flag, site);
+    b.end_if();
+    b.barrier(site);
+    let (flag, clear) = (b.load(shared_flag, zero, site), b.u32(0));
+    b.barrier(site);
+
+    let is_clear = b.eq(flag, clear);
+    b.begin_if(is_clear);
+    b.jump(done);
+    b.end_if();
+    b.end_loop();
+    b.end_block();
+    b
 }
 
 impl Pass for Inline<'_> {
@@ -94,7 +143,7 @@ impl Pass for Inline<'_> {
     }
 }
 
-/// Emits a load or a store along its route.
+/// Emits an access along its route.
 fn route(rewriter: &mut Rewriter<'_, Inline<'_>>, stmt: &Stmt, access: Access) {
     let pass = &rewriter.pass;
     let route = pass.routes.get(&ptr::from_ref(stmt)).copied().unwrap_or(Route::Memory);
@@ -130,7 +179,16 @@ fn route(rewriter: &mut Rewriter<'_, Inline<'_>>, stmt: &Stmt, access: Access) {
             rewriter.rename(loaded, value);
             value
         }
-        _ => unreachable!("a kernel with atomics can't be fused"),
+        Stmt::Let(old, atomic) => {
+            let mut op = rewriter.translate(atomic);
+            if let Op::Atomic(_, at, _) | Op::CompareExchange(at, ..) = &mut op {
+                (at.memory, at.site) = (memory.expect("an atomic goes to memory"), site);
+            }
+            let value = rewriter.builder.op(op, rewriter.old.ty(old));
+            rewriter.rename(old, value);
+            value
+        }
+        _ => unreachable!("no other statement has an access"),
     };
     register.inspect(|&register| rewriter.builder.set(register, value));
 }

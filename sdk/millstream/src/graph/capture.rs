@@ -8,7 +8,7 @@ use super::summary::summarize;
 use super::{Graph, Holdings, Node, Recorder, ReplayPlan, fusion, temporaries};
 use crate::background::BLOCKING_POOL;
 use crate::memory::{Allocation, Contents, HostBytes, Mode, Touch};
-use crate::schedule::{Request, Role};
+use crate::schedule::{Action, Request, Role};
 use crate::stream::{Destination, fill, upload};
 use crate::{Device, DeviceStream, Error, Result};
 
@@ -67,6 +67,10 @@ impl Device {
     {
         let (_, mut recording) = record(self, true, block).await?;
         load(&mut recording).await?;
+        for program in recording.persistent.iter().filter_map(Action::program) {
+            // Without its kernel, a loop runs node by node.
+            let _ = program.wait().await;
+        }
         if recording.is_live_only {
             return Ok(());
         }

@@ -2,17 +2,21 @@
 //!
 //! A loop is its body's nodes between a `LoopStart`, and a `ReadFlag` and a `LoopEnd`. A driver that
 //! has loops runs all of it. Otherwise the scheduler fetches the flag, and goes back to the start.
+//! The driver is given a small loop as one [`persistent`] kernel.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use futures::executor::block_on;
+
+use super::fusion::persistent;
 use super::labels::Labels;
 use super::{Graph, Holdings, Node, ReplayPlan};
 use crate::background::BLOCKING_POOL;
 use crate::memory::{Mode, Touch};
 use crate::schedule::{Access, Action, Work};
 use crate::stream::Destination;
-use crate::{DeviceStream, Error, ErrorKind, Launch, Result, Slice};
+use crate::{Device, DeviceStream, Error, ErrorKind, Launch, Result, Slice};
 
 /// The nodes that a loop adds to its body.
 pub(super) const CONTROL_NODES: usize = 3;
@@ -134,7 +138,10 @@ impl Holdings {
         // The driver's graph names this memory, even if the replay is cancelled meanwhile.
         let memory = (self.allocations.clone(), flag.share());
         BLOCKING_POOL.detach(move || {
-            let plan = ReplayPlan::new(condition.around(&body.nodes).collect());
+            let mut plan = ReplayPlan::new(condition.around(&body.nodes).collect());
+            let is_loaded =
+                |launch: &Action| launch.program().is_some_and(|it| block_on(it.wait()).is_ok());
+            plan.persistent = condition.persistent(&device, &body).filter(is_loaded);
             let plan = plan.instantiate(&**device.driver()).map(Arc::new);
             drop((memory, body));
             let _ = cell.plan.set(plan);
@@ -145,6 +152,11 @@ impl Holdings {
 }
 
 impl Condition {
+    /// One launch that does the work of a loop with this body, if that is small.
+    pub(super) fn persistent(self, device: &Device, body: &ReplayPlan) -> Option<Action> {
+        persistent::launch(device, &body.nodes, self.flag, self.limit)
+    }
+
     /// The nodes of a loop with this body.
     pub(super) fn around(self, body: &[Node]) -> impl Iterator<Item = Node> {
         let (span, Self { address: flag, limit, .. }) =

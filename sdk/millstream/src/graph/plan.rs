@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Node;
 use super::edges::{Edges, Tracer};
-use super::loops::{LoopState, watched_nodes};
+use super::loops::{CONTROL_NODES, LoopState, watched_nodes};
 use super::parts::{Part, split};
 use crate::Result;
 use crate::background::{BLOCKING_POOL, wait};
@@ -32,6 +32,8 @@ pub(crate) struct ReplayPlan {
     pub(crate) is_stoppable: bool,
     /// What the host keeps while it runs a loop, by the index of the loop's end.
     pub(crate) loops: FxHashMap<u32, LoopState>,
+    /// If the plan is one small loop, the launch that the driver's graph has instead of the nodes.
+    pub(super) persistent: Option<Action>,
     pub(super) edges: Vec<Edges>,
 }
 
@@ -63,6 +65,7 @@ impl ReplayPlan {
             nodes,
             parts,
             loops,
+            persistent: None,
             edges: tracer.edges,
         }
     }
@@ -100,6 +103,13 @@ impl ReplayPlan {
             return None;
         }
         let range = start as usize..end as usize;
+        if let Some(launch) = self.persistent.as_ref().filter(|_| range.len() == self.nodes.len()) {
+            // A fault is known by its node's index, so the launch takes that of the body's last.
+            let marker = || driver::Node { command: Command::Marker, after: &[], stoppable: true };
+            let mut nodes = Vec::from_iter(range.map(|_| marker()));
+            nodes[self.nodes.len() - CONTROL_NODES].command = launch.command();
+            return Some(take(&nodes));
+        }
         let watched = watched_nodes(&self.nodes[range.clone()])?;
         let inside = |edges: &Edges| edges.iter().filter_map(|at| at.checked_sub(start)).collect();
         let edges: Vec<Edges> = self.edges[range.clone()].iter().map(inside).collect();

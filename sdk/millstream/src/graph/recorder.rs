@@ -35,6 +35,8 @@ pub(super) struct Recording {
     pub(super) slots: FxHashMap<MemoryId, Arc<Allocation>>,
     /// Whether a dry run has done what no capture can.
     pub(super) is_live_only: bool,
+    /// The persistent kernels that a dry run's loops would be if they ran live.
+    pub(super) persistent: Vec<Action>,
     /// Those that the blocks of the graphs which it replays allocated.
     pub(super) adopted: FxHashMap<MemoryId, Arc<Allocation>>,
     pub(super) waits: Vec<Event>,
@@ -187,7 +189,10 @@ impl Recorder {
         graph: &Holdings,
         repeat: Option<(Condition, Touch<'_>)>,
     ) -> Result<()> {
+        let warmed = repeat.filter(|_| self.dry);
+        let persistent = warmed.and_then(|(it, _)| it.persistent(graph.device(), &graph.plan));
         self.change(|recording| {
+            recording.persistent.extend(persistent);
             let recorded = graph.plan.recorded + repeat.map_or(0, |_| CONTROL_NODES);
             recording.make_room(recorded)?;
             recording.recorded += recorded;

@@ -18,7 +18,7 @@ pub struct Coverage {
     pub has_failed: bool,
 }
 
-/// Runs the block of this seed in the three ways. `unfused` is a device that doesn't fuse.
+/// Runs the block of this seed in the four ways. `unfused` is a device that doesn't fuse.
 ///
 /// # Panics
 ///
@@ -26,9 +26,10 @@ pub struct Coverage {
 pub async fn compare(seed: u64, fused: &Device, unfused: &Device) -> Coverage {
     let block = Block::random(seed);
     let (live, _) = observe(&block, unfused, How::Live).await;
-    let mut nodes = [0; 2];
-    for (device, nodes) in [unfused, fused].into_iter().zip(&mut nodes) {
-        let (replayed, dot) = observe(&block, device, How::Replayed).await;
+    let mut nodes = [0; 3];
+    let ways = [(unfused, How::Replayed), (fused, How::Replayed), (fused, How::PartlyLive)];
+    for ((device, how), nodes) in ways.into_iter().zip(&mut nodes) {
+        let (replayed, dot) = observe(&block, device, how).await;
         let differences = Vec::from_iter(live.iter().zip(&replayed).filter(|(a, b)| a != b));
         if let Some((live, replayed)) = differences.first() {
             let [live, replayed] = [live, replayed].map(|seen| format!("{seen:?}"));

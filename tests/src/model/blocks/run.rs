@@ -12,6 +12,8 @@ use crate::kernels::{accumulate, successor};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum How {
     Live,
+    /// Live, but for its loops and nested blocks, which are replayed.
+    PartlyLive,
     Replayed,
 }
 
@@ -47,7 +49,7 @@ pub(super) async fn observe(
         world.buffers[input] = Some(stream.upload(data(seed, len)).await.unwrap());
     }
     let graph = match how {
-        How::Live => None,
+        How::Live | How::PartlyLive => None,
         How::Replayed => Some(world.capture(&stream, &block.statements, None).await),
     };
     let mut seen = Vec::new();
@@ -122,7 +124,7 @@ impl World {
             Statement::Nested(body) => stream.replay(&self.capture(stream, body, None).await).await,
             Statement::Loop { body, rounds, limit } => {
                 let mut flag = stream.upload([*rounds]).await?;
-                if self.how == How::Replayed {
+                if self.how != How::Live {
                     let graph = self.capture(stream, body, Some(&mut flag)).await;
                     return stream.replay_while(&graph, &flag, *limit).await;
                 }

@@ -28,15 +28,22 @@ pub(super) struct Group<'a> {
     /// The members and their nodes, which the caller adds once they are admitted.
     pub(super) members: Vec<FusionMember>,
     pub(super) nodes: Vec<Node>,
-    pub(super) slices: Vec<GroupSlice>,
+    pub(super) totals: Totals,
     /// The threads of the largest member.
     pub(super) threads: [u64; 3],
-    pub(super) statements: usize,
-    words: usize,
     /// The place of the member that may fail.
     pub(super) fallible: Option<usize>,
     /// Whether a member stands for a fill that was dropped only because that member always runs.
     must_finish: bool,
+}
+
+/// What members add up to in one kernel.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) slices: Vec<GroupSlice>,
+    pub(super) statements: usize,
+    /// The argument words other than the slices'.
+    words: usize,
 }
 
 /// A range that members have as a slice.
@@ -121,10 +128,8 @@ impl<'a> Group<'a> {
             lifetimes,
             members: Vec::new(),
             nodes: Vec::new(),
-            slices: Vec::new(),
+            totals: Totals::default(),
             threads: [1; 3],
-            statements: 0,
-            words: 0,
             fallible: None,
             must_finish: false,
         }
@@ -138,10 +143,6 @@ impl<'a> Group<'a> {
     /// Takes in what a new last member does and returns `true`, unless it can't be one.
     pub(super) fn admit(&mut self, member: &FusionMember, node: &Node) -> bool {
         let is_small = |threads: [u64; 3]| matches!(threads, [..=SMALL_LAUNCH, 1, 1]);
-        let work = usize::try_from(member.footprint.work).unwrap_or(usize::MAX);
-        let statements = self.statements.saturating_add(work);
-        // The slices that members share have their words once.
-        let words = self.words + member.words.len() - abi::HEADER - 2 * member.slices.len() + 1;
         let dropped_fills = &node.recorded()[..node.recorded().len() - 1];
         let must_finish = dropped_fills.iter().flat_map(|fill| &fill.accesses).any(|filled| {
             self.lifetimes.get(&filled.memory).is_none_or(|it| it.last_overwrite > member.index)
@@ -149,24 +150,20 @@ impl<'a> Group<'a> {
         let fits = self.members.is_empty()
             || self.threads == member.threads
             || (is_small(self.threads) && is_small(member.threads));
-        if !fits
-            || statements > MOST_STATEMENTS
-            || !self.keeps_failures_exact(member, dropped_fills, must_finish)
-        {
+        if !fits || !self.keeps_failures_exact(member, dropped_fills, must_finish) {
             return false;
         }
-        let Some(slices) = self.slices_with(member) else { return false };
-        if slices.len() > MOST_SLICES || words + 2 * slices.len() > MOST_WORDS {
+        let Some(totals) = self.totals.with(member).filter(Totals::writes_are_owned) else {
             return false;
-        }
+        };
 
-        (self.slices, self.statements, self.words) = (slices, statements, words);
+        self.totals = totals;
         self.threads = self.threads.max(member.threads);
         self.must_finish |= must_finish;
         self.fallible = self.fallible.or(member.footprint.may_fail.then_some(self.members.len()));
         if self.fallible.is_some() {
             let writes = |slice: &&mut GroupSlice| node.writes().any(|access| slice.is(access));
-            self.slices.iter_mut().filter(writes).for_each(|slice| slice.is_suspect = true);
+            self.totals.slices.iter_mut().filter(writes).for_each(|slice| slice.is_suspect = true);
         }
         true
     }
@@ -186,13 +183,15 @@ impl<'a> Group<'a> {
             (Some(_), false) => {
                 let is_filled =
                     |it: &Access| fills.iter().any(|fill| fill.accesses[0].memory == it.memory);
-                let is_suspect = |it: &Access| self.slices.iter().any(|s| s.is_suspect && s.is(it));
+                let is_suspect =
+                    |it: &Access| self.totals.slices.iter().any(|s| s.is_suspect && s.is(it));
                 !must_finish
                     && accesses().any(|it| it.mode.reads() && is_suspect(it) && !is_filled(it))
             }
             // The earlier members have written only temporaries that end here, or stay marked.
             (None, true) => {
-                let mut written = self.slices.iter().filter(|slice| slice.access.mode.writes());
+                let mut written =
+                    self.totals.slices.iter().filter(|slice| slice.access.mode.writes());
                 !self.must_finish
                     && written.all(|slice| {
                         let is_marked = accesses().any(|it| it.mode.writes() && slice.is(it));
@@ -205,10 +204,22 @@ impl<'a> Group<'a> {
             }
         }
     }
+}
 
-    /// The slices once a member is added, unless one that is written would overlap another or not be
-    /// owned.
-    fn slices_with(&self, member: &FusionMember) -> Option<Vec<GroupSlice>> {
+impl Totals {
+    /// Whether no two threads access one scalar of a slice that is written.
+    fn writes_are_owned(&self) -> bool {
+        let mut written = self.slices.iter().filter(|slice| slice.access.mode.writes());
+        written.all(|slice| slice.indices.are_owned(slice.threads))
+    }
+
+    /// The totals with one more member, unless they would be too large, or a slice that is written
+    /// would overlap another.
+    pub(super) fn with(&self, member: &FusionMember) -> Option<Self> {
+        let statements = usize::try_from(member.footprint.work).ok()?.checked_add(self.statements);
+        let statements = statements.filter(|&statements| statements <= MOST_STATEMENTS)?;
+        // The slices that members share have their words once.
+        let words = self.words + member.words.len() - abi::HEADER - 2 * member.slices.len() + 1;
         let (mut slices, offsets) = (self.slices.clone(), abi::offsets(&member.kernel.params));
         for &(param, access) in &member.slices {
             let word = offsets[param as usize];
@@ -235,13 +246,12 @@ impl<'a> Group<'a> {
                     && other.access.start < access.end
                     && access.start < other.access.end
             };
-            if slices.iter().any(conflicts)
-                || (is_written && !slice.indices.are_owned(slice.threads))
-            {
+            if slices.iter().any(conflicts) {
                 return None;
             }
             slices.insert(place.unwrap_or(slices.len()), slice);
         }
-        Some(slices)
+        let fits = slices.len() <= MOST_SLICES && words + 2 * slices.len() <= MOST_WORDS;
+        fits.then_some(Self { slices, statements, words })
     }
 }

@@ -7,6 +7,7 @@
 mod fills;
 mod group;
 mod member;
+pub(super) mod persistent;
 mod recipe;
 
 use std::sync::{Arc, OnceLock};
@@ -160,7 +161,7 @@ impl Fuser<'_> {
         let (recipe, words, accesses) = group.is_worth_fusing().then(|| recipe::write(group))?;
         let recipe = self.can_afford(&recipe, group).then(|| self.programs.intern(recipe))?;
         if self.recipes.insert(recipe.clone()) {
-            self.statements += group.statements;
+            self.statements += group.totals.statements;
         }
         let rank = group.threads.iter().rposition(|&size| size > 1).unwrap_or(0) as u8 + 1;
         let shape = Shape::Over { threads: group.threads, rank, block: None };
@@ -171,7 +172,7 @@ impl Fuser<'_> {
     }
 
     fn can_afford(&self, recipe: &Recipe, group: &Group<'_>) -> bool {
-        let has_room = self.statements + group.statements <= MOST_STATEMENTS;
+        let has_room = self.statements + group.totals.statements <= MOST_STATEMENTS;
         (has_room && self.recipes.len() < MOST_KERNELS) || self.recipes.contains(recipe)
     }
 }

@@ -14,6 +14,24 @@ use crate::schedule::Access;
 /// The recipe of a group's kernel, the words of its launch, and the accesses of its slices.
 pub(super) fn write(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
     let (routes, needs_memory) = route(group);
+    write_with(group, routes, needs_memory)
+}
+
+/// The same for a kernel in which every access goes to memory.
+pub(super) fn write_unrouted(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
+    let routes = |member: &FusionMember| vec![Route::Memory; member.footprint.accesses.len()];
+    write_with(
+        group,
+        group.members.iter().map(routes).collect(),
+        vec![true; group.totals.slices.len()],
+    )
+}
+
+fn write_with(
+    group: &Group<'_>,
+    routes: Vec<Vec<Route>>,
+    needs_memory: Vec<bool>,
+) -> (Recipe, Words, Vec<Access>) {
     let (mut params, mut words, mut accesses) = (Vec::new(), Words::new(), Vec::new());
     words.extend(group.threads.into_iter().chain([0]));
     let mut add = |param: Param, arguments: &[u64]| {
@@ -23,7 +41,7 @@ pub(super) fn write(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
     };
 
     let mut shared = Vec::new();
-    for (slice, needs_memory) in group.slices.iter().zip(needs_memory) {
+    for (slice, needs_memory) in group.totals.slices.iter().zip(needs_memory) {
         accesses.extend(needs_memory.then_some(slice.access));
         shared.push(match needs_memory {
             true => Binding::Param(add(slice.param, &slice.words)),
@@ -45,13 +63,13 @@ pub(super) fn write(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
         let (kernel, is_checked) = (member.kernel.clone(), member.footprint.may_fail);
         ingredients.push(Ingredient { kernel, bindings, routes, threads, is_checked });
     }
-    (Recipe { name: name(&group.members), params, ingredients }, words, accesses)
+    (Recipe { name: name(&group.members), params, ingredients, repeat: None }, words, accesses)
 }
 
 /// The place among the group's slices of a member's parameter, unless that is a scalar or is empty.
 fn slice_of(group: &Group<'_>, member: &FusionMember, param: u32) -> Option<usize> {
     let (_, access) = member.slices.iter().find(|(own, _)| *own == param)?;
-    group.slices.iter().position(|slice| slice.is(access))
+    group.totals.slices.iter().position(|slice| slice.is(access))
 }
 
 /// The route of each member's each access, and whether any goes to each slice's memory.
@@ -63,12 +81,12 @@ fn route(group: &Group<'_>) -> (Vec<Vec<Route>>, Vec<bool>) {
     let mut routes: Vec<Vec<Route>> = Vec::new();
     let is_certain = |member: &FusionMember, access: usize, slice: usize| {
         member.footprint.accesses[access].is_certain
-            && member.threads == group.slices[slice].threads
+            && member.threads == group.totals.slices[slice].threads
     };
     for member in &group.members {
         let route = |(place, access): (usize, &millstream_ir::fusion::SliceAccess)| {
             let slice = slice_of(group, member, access.param)?;
-            let index = access.index.filter(|_| group.slices[slice].access.mode.writes())?;
+            let index = access.index.filter(|_| group.totals.slices[slice].access.mode.writes())?;
             let (scalar, next) = ((slice, index.offset), registers.len() as u32);
             match registers.get(&scalar) {
                 Some(&held) if access.is_store => Some(Route::Both(held)),
@@ -83,11 +101,11 @@ fn route(group: &Group<'_>) -> (Vec<Vec<Route>>, Vec<bool>) {
 
     let last = group.members.last().map_or(0, |member| member.index);
     let ends_here = |slice: usize| {
-        let lifetime = group.lifetimes.get(&group.slices[slice].access.memory);
+        let lifetime = group.lifetimes.get(&group.totals.slices[slice].access.memory);
         lifetime.is_some_and(|lifetime| lifetime.last_use <= last)
     };
     let (mut is_stored_later, mut needs_memory) =
-        (vec![false; registers.len()], vec![false; group.slices.len()]);
+        (vec![false; registers.len()], vec![false; group.totals.slices.len()]);
     for (member, routes) in group.members.iter().zip(&mut routes).rev() {
         for (place, (access, route)) in
             member.footprint.accesses.iter().zip(routes).enumerate().rev()
