@@ -4,7 +4,6 @@
 //! Millstream may panic. A crate's own tests swap this module for `modelled`.
 
 pub use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-pub use std::thread::yield_now;
 
 pub use parking_lot::{Condvar, MutexGuard, RwLock, RwLockReadGuard};
 

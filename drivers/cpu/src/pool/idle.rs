@@ -1,53 +1,101 @@
-//! What the workers that have no job are doing.
+//! The workers that have no job, and how they are called.
+
+use std::hint::spin_loop;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::SPIN;
+use super::sync::{AtomicUsize, Condvar, Mutex};
 
 /// How many sleepers one thread wakes. Each of them wakes more, so that no one pays for them all.
 const FAN_OUT: usize = 4;
+
+const QUIET: usize = 0;
+const ASLEEP: usize = 1;
+const RUNG: usize = 2;
+
+/// What one idle worker waits on. It has a lock of its own, so that sleepers wake side by side: on the
+/// run queue's lock, each would wait for the one before it to wake and unlock.
+#[derive(Debug, Default)]
+pub(super) struct Doorbell {
+    state: AtomicUsize,
+    lock: Mutex<()>,
+    alarm: Condvar,
+}
+
+impl Doorbell {
+    /// Calls the worker, and says whether it also has to be [woken](Self::wake).
+    pub(super) fn ring(&self) -> bool {
+        self.state.swap(RUNG, Relaxed) == ASLEEP
+    }
+
+    pub(super) fn wake(&self) {
+        // The worker holds the lock from when it says that it is asleep until it is.
+        drop(self.lock.lock());
+        self.alarm.notify_one();
+    }
+
+    /// Spins for a while, and says whether the bell has rung.
+    pub(super) fn spin(&self) -> bool {
+        let since = Instant::now();
+        while self.state.load(Relaxed) != RUNG {
+            if since.elapsed() >= SPIN {
+                return false;
+            }
+            (0..4).for_each(|_| spin_loop());
+        }
+        true
+    }
+
+    /// Sleeps until the bell has rung, and readies it for the next call.
+    pub(super) fn answer(&self) {
+        let mut lock = self.lock.lock();
+        while self.state.swap(ASLEEP, Relaxed) != RUNG {
+            self.alarm.wait(&mut lock);
+        }
+        self.state.swap(QUIET, Relaxed);
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_asleep(&self) -> bool {
+        self.state.load(Relaxed) == ASLEEP
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct IdleWorkers {
     /// The workers that will look at the run queue soon.
     coming: usize,
-    /// The workers that spin, less those for which a ticket is out.
-    spinning: usize,
-    /// The sleepers, with the one whose cache is warmest last.
-    sleepers: Vec<usize>,
-    is_asleep: Vec<bool>,
+    /// Those that wait at their doorbells, with the one whose cache is warmest last.
+    waiting: Vec<usize>,
     pub(super) is_dismissed: bool,
-}
-
-/// Who has been called to the run queue.
-#[derive(Debug)]
-pub(super) struct Calls {
-    pub(super) spinners: usize,
-    pub(super) sleepers: [Option<usize>; FAN_OUT],
-    /// Whether more are wanted than are free.
-    pub(super) is_short: bool,
 }
 
 impl IdleWorkers {
     /// All the workers start on their way to the run queue.
     pub(super) fn new(workers: usize) -> Self {
-        Self {
-            coming: workers,
-            spinning: 0,
-            sleepers: Vec::with_capacity(workers),
-            is_asleep: vec![false; workers],
-            is_dismissed: false,
-        }
+        Self { coming: workers, waiting: Vec::with_capacity(workers), is_dismissed: false }
     }
 
-    /// Calls workers until `wanted` are coming, or the fan-out is spent.
-    pub(super) fn call(&mut self, wanted: usize) -> Calls {
-        let spinners = wanted.saturating_sub(self.coming).min(self.spinning);
-        self.spinning -= spinners;
-        self.coming += spinners;
-        let sleepers = std::array::from_fn(|_| {
-            let index = self.sleepers.pop_if(|_| self.coming < wanted)?;
-            self.is_asleep[index] = false;
+    /// Calls workers with `ring` until `wanted` are coming, or the fan-out is spent. Gives those that
+    /// `ring` found asleep.
+    pub(super) fn call(
+        &mut self,
+        wanted: usize,
+        ring: impl Fn(usize) -> bool,
+    ) -> [Option<usize>; FAN_OUT] {
+        let called = std::iter::from_fn(|| {
+            let index = self.waiting.pop_if(|_| self.coming < wanted)?;
             self.coming += 1;
             Some(index)
         });
-        Calls { spinners, sleepers, is_short: wanted > self.coming + self.sleepers.len() }
+        let mut sleepers = called.filter(|index| ring(*index));
+        std::array::from_fn(|_| sleepers.next())
+    }
+
+    /// How many workers have no job.
+    pub(super) fn free(&self) -> usize {
+        self.coming + self.waiting.len()
     }
 
     /// Counts a worker that has left a job and will be back for another.
@@ -61,27 +109,8 @@ impl IdleWorkers {
         self.coming -= 1;
     }
 
-    pub(super) fn start_spinning(&mut self) {
-        self.spinning += 1;
-    }
-
-    /// Puts a spinner to sleep, unless every spinner has been called.
-    pub(super) fn try_sleep(&mut self, index: usize) -> bool {
-        let is_spare = self.spinning > 0;
-        if is_spare {
-            self.spinning -= 1;
-            self.is_asleep[index] = true;
-            self.sleepers.push(index);
-        }
-        is_spare
-    }
-
-    pub(super) fn is_asleep(&self, index: usize) -> bool {
-        self.is_asleep[index] && !self.is_dismissed
-    }
-
-    #[cfg(test)]
-    pub(super) fn sleepers(&self) -> usize {
-        self.sleepers.len()
+    /// Counts a worker that goes to wait at its doorbell.
+    pub(super) fn add(&mut self, index: usize) {
+        self.waiting.push(index);
     }
 }

@@ -8,8 +8,8 @@
 //!   that the command waits for is signalled.
 //! - **P2.** A job ends when all its units are claimed and its last worker has left. Whoever ends it
 //!   starts the queue's next one, so no worker waits for another.
-//! - **P3.** Each worker is on a job, on its way to the run queue, spinning or asleep, and the run
-//!   queue's lock is released only after calling as many as the jobs want.
+//! - **P3.** Each worker is on a job, on its way to the run queue, or waiting at its doorbell. The run
+//!   queue's lock is released only after calling as many as the jobs want, or some that will call more.
 //! - **P4.** A stop word is set only by its own command's stop, skip or fault, and is cleared as that
 //!   command ends.
 //! - **P5.** An observer is called with no lock held.
@@ -38,10 +38,10 @@ use millstream_driver::sync;
 use millstream_driver::{Error, Observer, Priority, Queue, Result};
 use millstream_ir::abi;
 
-use self::idle::Calls;
+use self::idle::Doorbell;
 use self::queue::CpuQueue;
 use self::run_queue::RunQueue;
-use self::sync::{AtomicUsize, Condvar, Mutex, MutexGuard};
+use self::sync::{AtomicUsize, Mutex, MutexGuard};
 use self::ticker::Ticker;
 
 /// The most commands that are unreported on one queue.
@@ -58,12 +58,10 @@ pub(crate) struct WorkerPool(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     run_queue: Mutex<RunQueue>,
-    /// Calls to workers that are spinning. Each takes one.
-    tickets: CachePadded<AtomicUsize>,
     /// The [`rank`] of the most urgent job that no worker is free for, or 0.
     starved: CachePadded<AtomicUsize>,
-    /// What each worker sleeps on.
-    alarms: Box<[Condvar]>,
+    /// One for each worker.
+    doorbells: Box<[CachePadded<Doorbell>]>,
     ticker: Ticker,
     /// Whether one thread can spin while another works.
     may_spin: bool,
@@ -97,9 +95,8 @@ impl WorkerPool {
     fn without_threads(workers: usize, cores: usize) -> Arc<Self> {
         Arc::new(Self(Arc::new(Shared {
             run_queue: Mutex::new(RunQueue::new(workers)),
-            tickets: CachePadded::default(),
             starved: CachePadded::default(),
-            alarms: (0..workers).map(|_| Condvar::default()).collect(),
+            doorbells: (0..workers).map(|_| CachePadded::default()).collect(),
             ticker: Ticker::default(),
             may_spin: cores > 1,
             opened: Instant::now(),
@@ -119,7 +116,7 @@ impl Drop for WorkerPool {
     fn drop(&mut self) {
         self.0.ticker.close();
         self.0.run_queue.lock().idle.is_dismissed = true;
-        self.0.alarms.iter().for_each(|alarm| _ = alarm.notify_one());
+        self.0.doorbells.iter().filter(|bell| bell.ring()).for_each(|bell| bell.wake());
     }
 }
 
@@ -127,17 +124,14 @@ impl Shared {
     /// Unlocks the run queue after a change, and calls the workers that it now needs.
     fn publish(&self, mut run_queue: MutexGuard<'_, RunQueue>) {
         let wanted = run_queue.wanted();
-        let Calls { spinners, sleepers, is_short } = run_queue.idle.call(wanted);
-        let starved = if is_short { run_queue.most_urgent() } else { 0 };
+        let sleepers = run_queue.idle.call(wanted, |index| self.doorbells[index].ring());
+        let starved = if wanted > run_queue.idle.free() { run_queue.most_urgent() } else { 0 };
         // Busy workers read this all the time, so a store that changes nothing would cost them.
         if self.starved.load(Relaxed) != starved {
             self.starved.store(starved, Relaxed);
         }
         drop(run_queue);
-        if spinners > 0 {
-            self.tickets.fetch_add(spinners, Relaxed);
-        }
-        sleepers.into_iter().flatten().for_each(|index| _ = self.alarms[index].notify_one());
+        sleepers.into_iter().flatten().for_each(|index| self.doorbells[index].wake());
     }
 
     /// The nanoseconds since the pool started, which are never 0.

@@ -37,7 +37,7 @@ impl CpuQueue {
         priority: Priority,
         observer: Arc<dyn Observer>,
     ) -> Self {
-        let timeline = Arc::new(Timeline::new(rank(priority), pool.0.alarms.len(), observer));
+        let timeline = Arc::new(Timeline::new(rank(priority), pool.0.doorbells.len(), observer));
         let mut run_queue = pool.0.run_queue.lock();
         let (id, places) = (run_queue.add(timeline.clone()), run_queue.places());
         drop(run_queue);

@@ -1,17 +1,15 @@
 //! One worker's life.
 
-use std::hint::spin_loop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use millstream_driver::Cause;
 
 use super::backoff::Backoff;
-use super::run_queue::{Finished, Job, RunQueue};
-use super::sync::{MutexGuard, yield_now};
+use super::run_queue::{Finished, Job};
 use super::timeline::Timeline;
-use super::{SPIN, Shared, WINDOW};
+use super::{Shared, WINDOW};
 use crate::cost::Cost;
 use crate::task::Task;
 
@@ -38,9 +36,10 @@ pub(super) fn serve(shared: &Shared, index: usize) {
     while !run_queue.idle.is_dismissed {
         run_queue.idle.arrive();
         let Some((job, timeline)) = run_queue.join() else {
-            run_queue.idle.start_spinning();
+            run_queue.idle.add(index);
             shared.publish(run_queue);
-            run_queue = worker.idle();
+            worker.idle();
+            run_queue = shared.run_queue.lock();
             continue;
         };
         shared.publish(run_queue);
@@ -73,35 +72,14 @@ fn is_worth_telling(finished: Finished, timeline: &Timeline) -> bool {
     finished.was_subscribed || finished.is_dry || timeline.news() >= u64::from(WINDOW / 2)
 }
 
-impl<'a> Worker<'a> {
+impl Worker<'_> {
     /// Spins and then sleeps, until this worker is called to the run queue.
-    fn idle(&self) -> MutexGuard<'a, RunQueue> {
-        let Shared { run_queue, tickets, .. } = self.shared;
-        let take = || tickets.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+    fn idle(&self) {
+        let doorbell = &self.shared.doorbells[self.index];
         if self.shared.may_spin && self.backoff.allows() {
-            let since = Instant::now();
-            while since.elapsed() < SPIN {
-                if take() {
-                    self.backoff.note(true);
-                    return run_queue.lock();
-                }
-                (0..4).for_each(|_| spin_loop());
-            }
-            self.backoff.note(false);
+            self.backoff.note(doorbell.spin());
         }
-        while !take() {
-            let mut run_queue = run_queue.lock();
-            if run_queue.idle.try_sleep(self.index) {
-                while run_queue.idle.is_asleep(self.index) {
-                    self.shared.alarms[self.index].wait(&mut run_queue);
-                }
-                return run_queue;
-            }
-            // A ticket is on its way.
-            drop(run_queue);
-            yield_now();
-        }
-        run_queue.lock()
+        doorbell.answer();
     }
 
     /// Runs units of a job, and says whether all are claimed. If not, another job needs this worker.

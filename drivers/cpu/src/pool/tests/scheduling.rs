@@ -10,8 +10,12 @@ use super::{Fake, Gate, PoolClient};
 use crate::cost::Cost;
 use crate::pool::WorkerPool;
 
+fn sleepers(pool: &WorkerPool) -> usize {
+    pool.0.doorbells.iter().filter(|doorbell| doorbell.is_asleep()).count()
+}
+
 fn wait_until_asleep(pool: &WorkerPool, workers: usize) {
-    while pool.0.run_queue.lock().idle.sleepers() < workers {
+    while sleepers(pool) < workers {
         thread::yield_now();
     }
 }
@@ -51,9 +55,7 @@ fn one_block_wakes_one_worker_and_all_sleep_afterwards() {
     let pool = WorkerPool::start(6, 6).unwrap();
     let mut client = PoolClient::new(&pool, Priority::Normal);
     let asleep = AtomicU64::new(0);
-    let fake = Fake::new(Cost::UNKNOWN, |_| {
-        asleep.swap(pool.0.run_queue.lock().idle.sleepers() as u64, SeqCst)
-    });
+    let fake = Fake::new(Cost::UNKNOWN, |_| asleep.swap(sleepers(&pool) as u64, SeqCst));
     wait_until_asleep(&pool, 6);
     client.launch(&fake, 1);
     client.finish();
