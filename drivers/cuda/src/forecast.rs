@@ -21,7 +21,7 @@ pub(crate) const SHORTEST_SLEEP: Nanos = 15 * MICROSECOND;
 const OVERRUN_DIVISOR: Nanos = 16;
 
 /// Work may end long before its estimate. So the reactor sleeps for no longer than the work has run,
-/// within these bounds.
+/// within these bounds, or for an eighth of that time if that is more.
 const LONG_SLEEPS: [Nanos; 2] = [MILLISECOND / 2, 2 * MILLISECOND];
 
 /// The least and the most time between two searches of a running replay for failed nodes.
@@ -77,9 +77,11 @@ impl DurationHistory {
     /// Notes that some commands took between `least` and `most`.
     fn learn(&self, signature: Signature, least: Nanos, most: Nanos) {
         let guess = self.estimate(signature).min(most).max(least);
-        // The end may have come at any time in between, so the estimate shrinks until it is seen.
-        let took = guess - (guess - least) / 8;
-        let (entry, tag, [newer, _]) = self.find(signature);
+        let (entry, tag, [newer, older]) = self.find(signature);
+        // The end may have come at any time in between, so the estimate shrinks until it is seen. It
+        // does so slowly at first, since mostly the thread that looked was just late.
+        let step = 4 * older.saturating_sub(newer).max(1) * MICROSECOND;
+        let took = guess - step.min((guess - least) / 8);
         entry.store(tag | (took / MICROSECOND).min(LONGEST_TIME) << TIME_BITS | newer, Relaxed);
     }
 
@@ -178,7 +180,8 @@ impl Forecast {
     pub(crate) fn next_query(&self, history: &DurationHistory, now: Nanos) -> Nanos {
         let [least, most] = LONG_SLEEPS;
         if let Some(due) = self.early_wake_at(history) {
-            return due.min(now + now.saturating_sub(self.started_at).clamp(least, most));
+            let ran = now.saturating_sub(self.started_at);
+            return due.min(now + ran.clamp(least, most).max(ran / 8));
         }
         match self.early_wake {
             // This query is in case the future is gone. If the same work follows in a loop, it comes
@@ -245,6 +248,14 @@ mod tests {
             assert!(wakes <= most_wakes && spun <= 70 * MICROSECOND, "{took}: {runs:?}");
             assert!(late <= 2 * MICROSECOND, "{took}: {runs:?}");
         }
+    }
+
+    #[test]
+    fn one_late_look_barely_changes_the_estimate() {
+        let (history, work, took) = (DurationHistory::default(), Signature(1), 2 * MILLISECOND);
+        (0..2).for_each(|_| history.learn(work, took, took));
+        history.learn(work, took / 2, took + GRACE);
+        assert_eq!(history.estimate(work), took - 4 * MICROSECOND);
     }
 
     #[test]
