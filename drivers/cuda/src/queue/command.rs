@@ -117,7 +117,7 @@ impl CudaQueue {
                 native
                     .completions
                     .push_back((value, Completion::Replay { graph: handle.clone(), turn }));
-                self.stops.lock().replays.push_back((value, handle.clone(), turn));
+                self.add_replay(value, handle.clone(), turn);
                 // SAFETY: the runtime orders a graph's replays, and keeps its memory.
                 let launch =
                     move |stream| unsafe { owned.get::<NativeGraph>().launch(turn, stream) };

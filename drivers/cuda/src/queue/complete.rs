@@ -236,7 +236,9 @@ impl CudaQueue {
             if native.fenced < last {
                 (native.fenced, native.unfenced) = (last, Default::default());
             }
-            let ((stops, skips), mut saw_stop) = (self.stops.lock().close_up_to(last), false);
+            self.closed.swap(last, SeqCst);
+            let stops = self.has_stops.load(SeqCst).then(|| self.take_stops(last));
+            let ((stops, skips), mut saw_stop) = (stops.unwrap_or_default(), false);
             for value in before + 1..=last {
                 let request = stops.iter().find(|request| request.value == value);
                 // A command behind one that saw its stop had not ended by then either.

@@ -19,10 +19,10 @@
 //! - **Q4.** A value's failures are recorded, and its host memory is let go, before it is signalled.
 //! - **Q5.** Whoever signals a value has it reported: a caller of `submit` or `poll` by returning to
 //!   the runtime, and the reactor or a job by calling the observer.
-//! - **Q6.** `lease` is locked before `stops`, `failures` and the reactor's lock, and is the only one
-//!   that is held across a call to the driver. Another queue's is only ever tried. The observer is
-//!   called with no lock held.
-//! - **Q7.** A stop is asked of a value only under `stops`, and only until the value is closed there.
+//! - **Q6.** `lease` is locked before `stops` and `failures`, and those before the reactor's lock.
+//!   Only `lease` is held across a call to the driver, and another queue's is only ever tried. The
+//!   observer is called with no lock held.
+//! - **Q7.** A stop is asked of a value only under `stops`, and only until the value is `closed`.
 //!   The request is withdrawn before the value is signalled, so no later command finds it.
 
 mod command;
@@ -61,7 +61,11 @@ pub(crate) struct CudaQueue {
     observer: Arc<dyn Observer>,
     /// Held across calls to the driver.
     lease: Mutex<Option<Box<NativeStream>>>,
+    /// What it takes to stop commands, whether there may be any of that, and the last value that is
+    /// known to be over and so can't be stopped.
     stops: Mutex<Stops>,
+    has_stops: AtomicBool,
+    closed: AtomicU64,
     /// The failures that are not yet reported, in order, and whether there are any.
     failures: Mutex<Vec<Failure>>,
     has_failures: AtomicBool,
@@ -96,6 +100,8 @@ impl CudaQueue {
             observer,
             lease: Mutex::new(None),
             stops: Mutex::default(),
+            has_stops: AtomicBool::new(false),
+            closed: AtomicU64::new(0),
             failures: Mutex::default(),
             has_failures: AtomicBool::new(false),
             signalled: AtomicU64::new(0),

@@ -1,6 +1,7 @@
 //! The pool of a device's CUDA streams, and the thread that services the queues which lease them.
 
 use std::collections::VecDeque;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use super::sync::{Condvar, Mutex};
 use super::{CudaQueue, NativeStream};
 use crate::clock::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::device::Device;
+use crate::faults::Faults;
 
 /// How many streams there are of each priority. A GPU runs at most 128 kernels at once.
 const STREAMS: [(Priority, usize); 3] =
@@ -29,6 +31,8 @@ pub(crate) struct Reactor {
     pub(super) device: &'static Device,
     /// How many more queues may block a channel of each kind.
     channels: [AtomicUsize; 2],
+    /// Each stream's fault slots.
+    faults: Box<[&'static Faults]>,
     pool: Mutex<StreamPool>,
     alarm: Condvar,
 }
@@ -75,9 +79,10 @@ impl Reactor {
             last_leased_at: 0,
             wake_at: Nanos::MAX,
         };
+        let faults = streams.iter().map(|native| native.faults).collect();
         streams.into_iter().for_each(|native| pool.free[native.priority as usize].push(native));
         let (channels, pool) = (Channel::SHARES.map(AtomicUsize::new), Mutex::new(pool));
-        Arc::new(Self { device, channels, pool, alarm: Condvar::default() })
+        Arc::new(Self { device, channels, faults, pool, alarm: Condvar::default() })
     }
 
     /// Takes the streams that no queue leases, in the order of their indices.
@@ -113,6 +118,13 @@ impl Reactor {
         if !pool.waiting[priority].is_empty() {
             self.wake_locked(&mut pool, 0);
         }
+    }
+
+    /// The fault slots of the stream that a queue leases.
+    pub(super) fn faults_of(&self, queue: &CudaQueue) -> Option<&'static Faults> {
+        let is_own =
+            |it: &Option<Arc<CudaQueue>>| it.as_deref().is_some_and(|it| ptr::eq(it, queue));
+        self.pool.lock().leases.iter().position(is_own).map(|index| self.faults[index])
     }
 
     /// Has a queue's observer called once a stream is free and no exclusive section is under way.

@@ -5,24 +5,20 @@
 //! call may be waiting, behind another library's, for the very kernel that is to be stopped.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use millstream_driver::Graph;
 
 use super::CudaQueue;
-use crate::faults::Faults;
+use super::sync::MutexGuard;
 use crate::graph::{NativeGraph, Turn};
 use crate::hardware::WINDOW;
 
 /// What it takes to stop a queue's commands, and the requests to do so.
 #[derive(Default)]
 pub(super) struct Stops {
-    /// The last value that is known to be over, and so can no longer be stopped.
-    over: u64,
-    /// The fault slots of the stream that the queue leases, or last leased.
-    pub(super) faults: Option<&'static Faults>,
     /// The replays that are not over, by rising value.
-    pub(super) replays: VecDeque<(u64, Graph, Turn)>,
+    replays: VecDeque<(u64, Graph, Turn)>,
     requests: Vec<StopRequest>,
     /// The replays that have had some of their nodes asked to stop.
     skips: Vec<u64>,
@@ -38,14 +34,6 @@ pub(super) struct StopRequest {
 }
 
 impl Stops {
-    /// Notes that the commands up to `last` are over, and takes out their requests and skips.
-    pub(super) fn close_up_to(&mut self, last: u64) -> (Vec<StopRequest>, Vec<u64>) {
-        self.over = last;
-        while self.replays.pop_front_if(|(value, ..)| *value <= last).is_some() {}
-        let requests = self.requests.extract_if(.., |request| request.value <= last).collect();
-        (requests, self.skips.extract_if(.., |value| *value <= last).collect())
-    }
-
     /// The last value that a new request is for, if there is a new request.
     pub(super) fn last_new(&self) -> Option<u64> {
         self.requests.iter().filter(|it| !it.was_in_time).map(|it| it.value).max()
@@ -58,16 +46,43 @@ impl Stops {
 }
 
 impl CudaQueue {
+    /// Locks `stops` to add to them.
+    fn use_stops(&self) -> MutexGuard<'_, Stops> {
+        let stops = self.stops.lock();
+        self.has_stops.store(true, SeqCst);
+        stops
+    }
+
+    /// Makes the replay at `value`, which is being accepted, one that can be stopped.
+    pub(super) fn add_replay(&self, value: u64, graph: Graph, turn: Turn) {
+        self.use_stops().replays.push_back((value, graph, turn));
+    }
+
+    /// Takes out the requests and the skips of the commands up to `last`, which are closed.
+    #[cold]
+    pub(super) fn take_stops(&self, last: u64) -> (Vec<StopRequest>, Vec<u64>) {
+        let Stops { replays, requests, skips } = &mut *self.stops.lock();
+        while replays.pop_front_if(|(value, ..)| *value <= last).is_some() {}
+        let stops = requests.extract_if(.., |request| request.value <= last).collect();
+        let skips = skips.extract_if(.., |value| *value <= last).collect();
+        self.has_stops.store(!(replays.is_empty() && requests.is_empty()), SeqCst);
+        (stops, skips)
+    }
+
     /// [`Queue::stop`](millstream_driver::Queue::stop).
     pub(super) fn request_stop(&self, value: u64) {
-        let mut stops = self.stops.lock();
-        if value <= stops.over || stops.requests.iter().any(|request| request.value == value) {
+        let mut stops = self.use_stops();
+        // A read-modify-write, so that either this sees the value closed or its closer sees `has_stops`.
+        let closed = self.closed.fetch_add(0, SeqCst);
+        if value <= closed || stops.requests.iter().any(|request| request.value == value) {
             return;
         }
-        // The records are the command's until its value is closed, which the lock keeps off (Q7).
+        // The records are the command's until its value is signalled, which the lock keeps off (Q7).
         match stops.replays.iter().find(|(replay, ..)| *replay == value) {
             Some((_, graph, turn)) => graph.get::<NativeGraph>().request_stop(*turn),
-            None => stops.faults.iter().for_each(|it| it.request_stop(value as usize % WINDOW)),
+            None => {
+                self.reactor.faults_of(self).inspect(|it| it.request_stop(value as usize % WINDOW));
+            }
         }
         stops.requests.push(StopRequest { value, was_in_time: false });
         drop(stops);

@@ -66,7 +66,6 @@ impl CudaQueue {
         if lease.is_none() {
             *lease = self.reactor.lease(self, now);
             self.queried_at.store(now, Relaxed);
-            self.stops.lock().faults = lease.as_ref().map(|native| native.faults);
         }
         let native = lease.as_mut().ok_or(refuse_all(Refusal::Busy))?;
         // SAFETY: the caller vouches for the commands.
