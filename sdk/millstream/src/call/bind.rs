@@ -35,7 +35,7 @@ impl<'a> Call<'a> {
     }
 
     /// Checks the size against the limits, and puts it into the words. `None` if it has no threads.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn form(&mut self) -> Result<Option<Form>> {
         let refuse = |why: String| Error::invalid(format!("kernel `{}` {why}", self.source.name()));
         if let Source::Dynamic(kernel) = &self.source

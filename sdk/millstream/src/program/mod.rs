@@ -10,6 +10,7 @@ mod fused;
 mod lowered;
 
 use std::collections::hash_map;
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
@@ -90,7 +91,16 @@ impl ProgramCell {
     }
 }
 
-type Key = (SourceId, LowerOptions);
+/// A kernel's source, and the options that it is lowered with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Key(SourceId, LowerOptions);
+
+/// A source is lowered in few ways, so every launch would hash the options for nothing.
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.hash(hasher);
+    }
+}
 
 /// One kernel on one device.
 struct Entry {
@@ -183,7 +193,7 @@ impl Programs {
     /// What a call's kernel is known by: its source, and the options that this device lowers it with.
     #[inline]
     fn key(&self, source: &Source, options: LowerOptions) -> Key {
-        (source.id(), LowerOptions { arithmetic: self.arithmetic, ..options })
+        Key(source.id(), LowerOptions { arithmetic: self.arithmetic, ..options })
     }
 
     /// The cell for a launch's final code. Starts making that if nobody has.

@@ -12,8 +12,8 @@ use super::effects::Effects;
 use super::op::OpId;
 use super::poison::Poison;
 use super::state::{State, abandon};
-use super::stream::{Fence, InFlight};
-use super::{Action, StreamId, Work};
+use super::stream::{Fence, InFlight, Submitter};
+use super::{Action, StreamId, Work, submitter};
 use crate::{Error, LaunchState};
 
 /// The most commands in a batch. The first one's future can't poll until all are accepted.
@@ -33,26 +33,28 @@ pub(super) enum CommandKind {
 }
 
 /// One command of a batch.
-pub(super) struct Item {
+struct Item {
     op: OpId,
     step: CommandKind,
     /// On loan from the operation.
-    work: Work,
+    work: Box<Work>,
     previous_is_awaited: bool,
 }
 
+/// A stream keeps its batch between submissions, so that making one allocates nothing.
 pub(super) struct Batch {
     stream: StreamId,
     queue: Arc<dyn Queue>,
     /// The timeline value and the waits of the first command. The others have no waits.
     first_value: u64,
-    waits: SmallVec<[Wait; 2]>,
+    waits: Vec<Wait>,
     items: Vec<Item>,
 }
 
 impl Item {
+    #[inline]
     fn command(&self) -> Command<'_> {
-        match (&self.work, self.step) {
+        match (&*self.work, self.step) {
             (Work::Action(action), CommandKind::Whole) => action.command(),
             (Work::Upload { src, dst }, CommandKind::Whole) => {
                 Command::Upload { src: src.host(), dst: *dst, bytes: src.len() }
@@ -81,12 +83,12 @@ impl Item {
     /// Only launches gain from having no fence between them. Other work is often another stream's
     /// input, which shouldn't have to wait for whatever follows it.
     fn is_always_awaited(&self) -> bool {
-        !matches!(self.work, Work::Action(Action::Launch { .. }) | Work::Replay(_))
+        !matches!(*self.work, Work::Action(Action::Launch { .. }) | Work::Replay(_))
     }
 
     /// The steps that the command runs, if the operation's cursor is at `cursor`.
     fn steps(&self, cursor: u32) -> Range<u32> {
-        match (&self.work, self.step) {
+        match (&*self.work, self.step) {
             (Work::Replay(plan), CommandKind::Part(part)) => plan.parts[part].nodes.clone(),
             (_, CommandKind::Marker) => cursor..cursor,
             _ => cursor..cursor + 1,
@@ -96,16 +98,20 @@ impl Item {
 
 impl Batch {
     pub(super) fn submit(&self) -> Result<(), Refused> {
-        let mut submissions = SmallVec::<[Submission<'_>; LONGEST]>::new();
-        for (item, value) in self.items.iter().zip(self.first_value..) {
-            let waits = if value == self.first_value { &self.waits[..] } else { &[] };
-            let (command, previous_is_awaited) = (item.command(), item.previous_is_awaited);
-            submissions.push(Submission { value, waits, command, previous_is_awaited });
-        }
+        let submission = |place: usize| Submission {
+            value: self.first_value + place as u64,
+            waits: if place == 0 { &self.waits } else { &[] },
+            command: self.items[place].command(),
+            previous_is_awaited: self.items[place].previous_is_awaited,
+        };
+        let submissions: &[_] = match self.items.len() {
+            1 => &[submission(0)],
+            count => &SmallVec::<[_; LONGEST]>::from_iter((0..count).map(submission)),
+        };
         // SAFETY: the stream checked each command against its buffers. An operation's accesses keep
         // device memory alive, and its work keeps host memory alive, until it retires, which is after
         // its value is reported. Its conflicts are earlier on this stream or are in `waits`.
-        unsafe { self.queue.submit(&submissions) }
+        unsafe { self.queue.submit(submissions) }
     }
 }
 
@@ -116,42 +122,31 @@ impl State {
         first: OpId,
         step: CommandKind,
         effects: &mut Effects,
-    ) -> Batch {
+    ) -> Box<Batch> {
         let op = &self.ops[first];
         debug_assert!(
             !op.work.needs_valid_inputs() || op.flags.will_fail || op.fallible_writers.is_empty(),
             "S5: no writer of the inputs can still fail"
         );
         let (id, is_whole) = (op.at.stream, matches!(step, CommandKind::Whole));
-        let mut waits = SmallVec::new();
-        for fence in self.waits(first) {
-            let queue = self.streams[fence.stream].queue().clone();
-            waits.push(Wait { queue, value: fence.value });
-        }
         let stream = &mut self.streams[id];
         debug_assert!(!stream.is_submitting, "S3: one batch at a time");
+        debug_assert!(!stream.has_thread() || effects.submits_for == Some(id), "S8");
         (stream.is_submitting, stream.was_notified) = (true, false);
-        let mut batch = Batch {
-            stream: id,
-            queue: stream.queue().clone(),
-            first_value: stream.accepted + 1,
-            waits,
-            items: std::mem::take(&mut stream.spare_batch),
-        };
+        let mut batch = stream.spare_batch.take().unwrap_or_else(|| {
+            let (queue, waits, items) = (stream.queue().clone(), Vec::with_capacity(2), Vec::new());
+            Box::new(Batch { stream: id, queue, first_value: 0, waits, items })
+        });
+        batch.first_value = stream.accepted + 1;
+        let is_awaited = stream.last_value_is_awaited;
+        for fence in self.waits(first) {
+            let queue = self.streams[fence.stream].queue().clone();
+            batch.waits.push(Wait { queue, value: fence.value });
+        }
 
-        let mut is_awaited = stream.last_value_is_awaited;
-        let mut next = Some((first, step));
-        while let Some((op, step)) = next {
-            self.lend(op, step, is_awaited, &mut batch);
-            let stream = &self.streams[id];
-            let mut entries = stream.unsubmitted().skip(batch.items.len() - 1);
-            is_awaited = entries.next().is_some_and(|entry| entry.is_awaited)
-                || batch.items.last().is_some_and(Item::is_always_awaited);
-            let has_room =
-                batch.items.len() < LONGEST && (stream.in_flight.len() as u64) < self.window;
-            let follower =
-                entries.next().and_then(|entry| entry.op).filter(|_| is_whole && has_room);
-            next = follower.filter(|op| self.may_follow(*op)).map(|op| (op, CommandKind::Whole));
+        self.lend(first, step, is_awaited, &mut batch);
+        while is_whole && let Some((op, is_awaited)) = self.follower(&batch) {
+            self.lend(op, CommandKind::Whole, is_awaited, &mut batch);
         }
         if !is_whole {
             effects.spend();
@@ -159,9 +154,16 @@ impl State {
         batch
     }
 
-    /// Whether an operation can be submitted with no more than the one before it being accepted.
-    fn may_follow(&self, id: OpId) -> bool {
-        self.needs_only_its_turn(id) && !self.is_cancellable(id)
+    /// The operation behind a batch, if that can join it, and whether the value before it is awaited.
+    #[inline]
+    fn follower(&self, batch: &Batch) -> Option<(OpId, bool)> {
+        let (stream, count) = (&self.streams[batch.stream], batch.items.len());
+        let id = stream.unsubmitted(count)?.op?;
+        let has_room = count < LONGEST && (stream.in_flight.len() as u64) < self.window;
+        let is_awaited =
+            stream.unsubmitted(count - 1)?.is_awaited || batch.items.last()?.is_always_awaited();
+        (has_room && self.needs_only_its_turn(id) && !self.is_cancellable(id))
+            .then_some((id, is_awaited))
     }
 
     /// Whether an operation is one command that is loaded, has good inputs and waits for no other stream.
@@ -174,10 +176,9 @@ impl State {
         op.work.action().is_some_and(|action| !action.needs_valid_inputs() && is_loaded(action))
             && op.dependencies.is_empty()
             && op.links.is_none()
-            && op.failure_state.is_none()
             && !(op.flags.will_fail || op.flags.waits_on_host)
             && stream.last_failing <= stream.retired()
-            && op.accesses.iter().all(|access| self.memories[access.memory].is_clean())
+            && self.is_clean(op)
     }
 
     /// Moves an operation's work into a batch.
@@ -191,7 +192,7 @@ impl State {
             && self.ops[id].work.action_at(self.ops[id].cursor).is_some_and(Action::may_not_end);
         let previous_is_awaited = previous_is_awaited
             || may_not_end
-            || previous.is_multiple_of(stride)
+            || previous & (stride - 1) == 0
             || stream.settings.time_limit.is_some()
             || stream.settings.abort_on_drop
             || stream.in_flight.back().is_some_and(has_handle);
@@ -199,8 +200,7 @@ impl State {
         if op.state == LaunchState::Queued {
             op.state = LaunchState::Running;
         }
-        op.flags.in_batch = true;
-        let item = Item { op: id, step, work: std::mem::take(&mut op.work), previous_is_awaited };
+        let item = Item { op: id, step, work: op.work.lend(), previous_is_awaited };
         // The driver may report the value before `submit` has returned.
         let in_flight = &mut self.streams[batch.stream].in_flight;
         in_flight.push_back(InFlight { op: id, steps: item.steps(op.cursor) });
@@ -211,7 +211,7 @@ impl State {
     /// Takes a batch back from the driver.
     pub(super) fn finish_batch(
         &mut self,
-        mut batch: Batch,
+        mut batch: Box<Batch>,
         outcome: Result<(), Refused>,
         effects: &mut Effects,
     ) {
@@ -221,7 +221,7 @@ impl State {
             self.lose(&Error::driver(lost.clone()), effects);
         }
         if self.lost.is_some() {
-            return batch.items.into_iter().for_each(|item| abandon(item.work, effects));
+            return batch.items.into_iter().for_each(|item| abandon(*item.work, effects));
         }
         let (id, count) = (batch.stream, batch.items.len());
         let (accepted, mut refusal) =
@@ -229,12 +229,10 @@ impl State {
         let stream = &mut self.streams[id];
         stream.in_flight.truncate(stream.in_flight.len() - (count - accepted));
         stream.is_submitting = false;
-        for (place, item) in batch.items.iter_mut().enumerate() {
+        for (place, item) in batch.items.drain(..).enumerate() {
             let (steps, is_awaited) =
                 (item.steps(self.ops[item.op].cursor), item.is_always_awaited());
-            let op = &mut self.ops[item.op];
-            op.work = std::mem::take(&mut item.work);
-            op.flags.in_batch = false;
+            self.ops[item.op].work.take_back(item.work);
             if place < accepted {
                 self.streams[id].last_value_is_awaited = is_awaited;
                 self.accept(item.op, steps, effects);
@@ -247,9 +245,14 @@ impl State {
                 self.stop_skipped_nodes(item.op, effects);
             }
         }
-        self.count_submissions(id, accepted, effects);
-        batch.items.clear();
-        self.streams[id].spare_batch = batch.items;
+        if let Submitter::Callers { count, .. } = &mut self.streams[id].submitter {
+            *count += accepted;
+            if *count >= submitter::RUN {
+                self.consider_submitter(id, effects);
+            }
+        }
+        batch.waits.clear();
+        self.streams[id].spare_batch = Some(batch);
         self.collect(id, effects);
         self.wake(id);
     }

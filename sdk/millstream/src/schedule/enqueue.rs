@@ -103,7 +103,9 @@ impl State {
         op.flags.is_external = op.links.is_some() || matches!(request.work, Work::Host(_));
         self.external += usize::from(op.flags.is_external);
         op.probe = std::mem::take(&mut request.probe);
-        op.work = std::mem::take(&mut request.work);
+        debug_assert!(matches!(*op.work, Work::Nothing), "S6: a free slot has no work");
+        // An assignment would copy the work once more, to have it in hand while the old one is dropped.
+        std::mem::forget(std::mem::replace(&mut *op.work, std::mem::take(&mut request.work)));
         self.stats.in_flight += u64::from(op.role.is_reported());
         if op.role.is_limited() {
             stream.load += 1;
@@ -135,7 +137,7 @@ impl State {
         {
             self.streams[stream_id].last_unbounded = op.at.index;
         }
-        self.wake(stream_id);
+        self.wake_to_submit(stream_id);
         id
     }
 
@@ -186,7 +188,7 @@ impl State {
                 }
             }
         }
-        if access.mode.reads() && matches!(&op.work, Work::Replay(plan) if plan.may_not_end) {
+        if access.mode.reads() && matches!(&*op.work, Work::Replay(plan) if plan.may_not_end) {
             // A loop is stopped if a writer of its inputs fails, so the host must hear of all before it.
             let mut writers = memory.hazards.conflicts(access.range(), false);
             if writers.any(|(stream, index)| index > self.streams[stream].retired()) {

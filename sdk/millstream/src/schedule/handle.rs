@@ -185,13 +185,15 @@ impl State {
         let op = &mut self.ops[id];
         op.waker.take().into_iter().for_each(|waker| effects.push(Effect::DropWaker(waker)));
         if !op.state.is_final() {
-            let at = op.at;
-            self.streams[at.stream].await_index(at.index);
+            let (at, stream) = (op.at, &mut self.streams[op.at.stream]);
+            stream.polled += usize::from(!std::mem::replace(&mut op.flags.was_polled, true));
+            stream.await_index(at.index);
             self.flush(at);
         }
     }
 
-    /// The fence whose being signalled would bring an operation nearer its end.
+    /// The fence whose being signalled would bring an operation nearer its end, unless a submission
+    /// thread polls for that.
     fn next_fence(&self, id: OpId) -> Option<Fence> {
         let at = self.ops[id].at;
         let stream = &self.streams[at.stream];
@@ -199,7 +201,10 @@ impl State {
             true => self.streams.fence(at).or(stream.retire_blocker),
             false => stream.submit_blocker,
         };
-        fence.filter(|fence| fence.value > self.streams[fence.stream].signalled)
+        fence.filter(|fence| {
+            let stream = &self.streams[fence.stream];
+            fence.value > stream.signalled && !stream.has_thread()
+        })
     }
 
     /// Notes that someone has seen a final state. That is when a `sync` picks its failure, so that
@@ -258,7 +263,7 @@ impl State {
         match op.state {
             LaunchState::Queued => {
                 let stream = op.at.stream;
-                self.wake(stream);
+                self.wake_to_submit(stream);
             }
             LaunchState::Failed if !op.flags.was_seen && op.role.is_reported() => {
                 op.error.iter().for_each(|error| effects.push(Effect::Log(error.clone())));

@@ -141,7 +141,7 @@ impl HostWait {
                 |_| 0,
                 |op| match &op.links {
                     Some(links) => todo.extend(links.after.iter().flat_map(|it| it.origin.clone())),
-                    None if matches!(op.work, Work::HostRunning(_)) => {
+                    None if matches!(*op.work, Work::HostRunning(_)) => {
                         todo.push(Origin::new(&scheduler, op.at));
                     }
                     None => {}

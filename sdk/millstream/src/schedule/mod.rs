@@ -30,6 +30,8 @@
 //!   is freed when its owner is gone and no operation that uses it is left.
 //! - **S7.** Under the lock, no user code runs, and a driver is only asked what it already knows.
 //!   Everything else is an [`Effect`](effects::Effect), which runs after the lock is released.
+//! - **S8.** While a stream has a submission thread, only that thread submits to its queue, and futures
+//!   park without subscribing. As the thread leaves, it subscribes to every unreported value.
 
 mod batch;
 mod collective;

@@ -1,6 +1,6 @@
 //! One operation, from the time it is enqueued until its stream and its handle are done with it.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -22,8 +22,7 @@ pub(super) struct Op {
     pub(super) sequence: u64,
     pub(super) role: Role,
     pub(super) state: LaunchState,
-    /// A batch borrows this while the driver is looking at it.
-    pub(super) work: Work,
+    pub(super) work: WorkCell,
     pub(super) links: Option<Box<Links>>,
     pub(super) accesses: SmallVec<[Access; 4]>,
     /// What it holds of its stream's limit on host bytes.
@@ -49,14 +48,50 @@ pub(super) struct Op {
     pub(super) probe: Probe,
 }
 
+/// An operation's work. That holds a launch's arguments, so it has a box that stays with the slot, and
+/// a batch borrows the box. Meanwhile the work reads as [`Work::Nothing`].
+pub(super) struct WorkCell(Option<Box<Work>>);
+
+impl WorkCell {
+    pub(super) fn lend(&mut self) -> Box<Work> {
+        self.0.take().unwrap_or_default()
+    }
+
+    pub(super) fn take_back(&mut self, work: Box<Work>) {
+        self.0 = Some(work);
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl Default for WorkCell {
+    fn default() -> Self {
+        Self(Some(Box::default()))
+    }
+}
+
+impl Deref for WorkCell {
+    type Target = Work;
+
+    fn deref(&self) -> &Work {
+        self.0.as_deref().unwrap_or(const { &Work::Nothing })
+    }
+}
+
+impl DerefMut for WorkCell {
+    fn deref_mut(&mut self) -> &mut Work {
+        self.0.get_or_insert_default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Flags {
     /// Its stream holds it.
     pub(super) in_stream: bool,
     /// A `Launch` holds it.
     pub(super) has_handle: bool,
-    /// A batch has its work.
-    pub(super) in_batch: bool,
     /// A rank's thread is running the step at its cursor.
     pub(super) in_collective: bool,
     pub(super) cancel_on_drop: bool,
@@ -85,6 +120,8 @@ pub(super) struct Flags {
     pub(super) is_stopping: bool,
     /// It is a replay whose inputs have been checked since all that it follows retired.
     pub(super) has_exact_inputs: bool,
+    /// Its future has been polled.
+    pub(super) was_polled: bool,
     /// Someone has looked at its outcome.
     pub(super) was_seen: bool,
 }
@@ -107,7 +144,7 @@ const CHUNK: usize = 32;
 /// The operations. A slot is reused with its lists' capacity, so a warm launch allocates nothing.
 #[derive(Default)]
 pub(super) struct Ops {
-    chunks: Vec<Box<[Op]>>,
+    chunks: Vec<Box<[Op; CHUNK]>>,
     free: Vec<OpId>,
 }
 
@@ -116,7 +153,7 @@ impl Ops {
     pub(super) fn take(&mut self) -> OpId {
         self.free.pop().unwrap_or_else(|| {
             let first = (self.chunks.len() * CHUNK) as u32;
-            self.chunks.push((0..CHUNK).map(|_| Op::default()).collect());
+            self.chunks.push(Box::default());
             self.free.extend((first + 1..first + CHUNK as u32).rev().map(OpId));
             OpId(first)
         })
@@ -157,4 +194,5 @@ impl IndexMut<OpId> for Ops {
     }
 }
 
-const _: () = assert!(size_of::<Op>() < 800, "a queued operation takes under 1 KiB");
+const _: () =
+    assert!(size_of::<Op>() + size_of::<Work>() < 800, "a queued operation takes under 1 KiB");

@@ -114,7 +114,7 @@ impl State {
     #[inline]
     pub(super) fn exposes_uninitialised(&self, op: &Op) -> Option<Error> {
         let replaces = matches!(
-            op.work,
+            *op.work,
             Work::Upload { .. } | Work::Action(Action::Fill { .. } | Action::Copy { .. })
         );
         let mut exposed = op.accesses.iter().filter(|access| access.mode.reads() || !replaces);
@@ -165,7 +165,7 @@ impl State {
 
         let mut propagation =
             Propagation { error: None, skipped: Vec::new(), failed: Vec::new(), poison };
-        let Work::Replay(plan) = &op.work else {
+        let Work::Replay(plan) = &*op.work else {
             propagation.follow(
                 op.sequence,
                 op.work.action(),
@@ -203,6 +203,7 @@ impl State {
     ///
     /// Its own error counts first, then its having been stopped, then poison in its inputs, and last
     /// what the driver reported.
+    #[cold]
     pub(super) fn settle_poison(&mut self, id: OpId, effects: &mut Effects) -> Option<Error> {
         let op = &self.ops[id];
         let stopped = op.failure_state.as_ref().and_then(|failure_state| {

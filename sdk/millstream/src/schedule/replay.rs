@@ -21,7 +21,7 @@ impl State {
     ) -> Result<Option<CommandKind>, Blocked> {
         loop {
             let op = &self.ops[id];
-            let Work::Replay(plan) = &op.work else { return Ok(None) };
+            let Work::Replay(plan) = &*op.work else { return Ok(None) };
             let Some((index, part)) = plan.part_of(op.cursor) else { return Ok(None) };
             let (cursor, is_start) = (op.cursor, op.cursor == part.nodes.start);
             if is_start && (part.needs_valid_inputs || self.reads_poison(op)) {
@@ -35,7 +35,7 @@ impl State {
             }
 
             let op = &mut self.ops[id];
-            let Work::Replay(plan) = &op.work else { return Ok(None) };
+            let Work::Replay(plan) = &*op.work else { return Ok(None) };
             let part = &plan.parts[index];
             let skipped =
                 op.failure_state.as_ref().map_or(&[][..], |failure_state| &failure_state.skipped);
@@ -63,7 +63,7 @@ impl State {
         // The plan's last replay may still be fetching the flag, if it was stopped.
         self.wait_for_earlier_work(id, effects)?;
         let op = &mut self.ops[id];
-        if let Work::Replay(plan) = &op.work {
+        if let Work::Replay(plan) = &*op.work {
             plan.loops[&end].rounds.store(0, Relaxed);
         }
         op.cursor += 1;
@@ -80,7 +80,7 @@ impl State {
     ) -> Result<(), Blocked> {
         self.wait_for_earlier_work(id, effects)?;
         let op = &self.ops[id];
-        let Work::Replay(plan) = &op.work else { return Ok(()) };
+        let Work::Replay(plan) = &*op.work else { return Ok(()) };
         let (start, end, state) = (op.cursor - span, op.cursor, &plan.loops[&op.cursor]);
         let has_failed = (op.failure_state.is_some() || self.reads_poison(op))
             && self.propagate(op).failed[start as usize..end as usize].contains(&true);

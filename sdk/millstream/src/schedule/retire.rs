@@ -67,7 +67,8 @@ impl State {
             self.streams[id].pop_retired();
             effects.spend();
             if let Some(op) = entry.op {
-                let error = self.settle_poison(op, effects);
+                let is_clean = self.is_clean(&self.ops[op]);
+                let error = if is_clean { None } else { self.settle_poison(op, effects) };
                 let at = self.ops[op].at;
                 for access in &self.ops[op].accesses {
                     self.memories[access.memory].hazards.finish(id, at.index, access.mode.writes());
@@ -108,9 +109,9 @@ impl State {
             Some(ErrorKind::Cancelled) if op.state == LaunchState::Queued => LaunchState::Cancelled,
             Some(_) => LaunchState::Failed,
         };
-        if matches!(op.work, Work::Download { .. })
+        if matches!(*op.work, Work::Download { .. })
             && error.is_none()
-            && let Work::Download { dst, .. } = std::mem::take(&mut op.work)
+            && let Work::Download { dst, .. } = std::mem::take(&mut *op.work)
         {
             op.output = Some(dst.into_owner());
         }

@@ -12,15 +12,10 @@ use super::{StreamId, Work};
 
 impl State {
     /// Stops a stream's first operation, or the loops in it, if what they read is bad.
-    #[inline]
-    pub(super) fn stop_skipped(&mut self, stream: StreamId, effects: &mut Effects) {
-        let stream = &self.streams[stream];
-        if stream.in_flight.is_empty() {
-            return;
-        }
-        let Some(id) = stream.entries.front().and_then(|entry| entry.op) else { return };
-        let op = &self.ops[id];
-        if matches!(op.work, Work::Replay(_)) {
+    #[cold]
+    pub(super) fn stop_skipped(&mut self, id: OpId, effects: &mut Effects) {
+        let (op, stream) = (&self.ops[id], &self.streams[self.ops[id].at.stream]);
+        if matches!(*op.work, Work::Replay(_)) {
             self.stop_skipped_nodes(id, effects);
         } else if !op.flags.is_stopping
             && op.work.action().is_some()
@@ -58,7 +53,7 @@ impl State {
     /// Stops the loops of a replay that read poison or follow from a failed node, if there is news.
     pub(super) fn stop_skipped_nodes(&mut self, id: OpId, effects: &mut Effects) {
         let op = &self.ops[id];
-        let Work::Replay(plan) = &op.work else { return };
+        let Work::Replay(plan) = &*op.work else { return };
         if !plan.may_not_end || (op.flags.has_exact_inputs && op.failure_state.is_none()) {
             return;
         }

@@ -8,7 +8,7 @@ use millstream_driver::{self as driver, Failure, Info, Queue};
 
 use super::effects::{Effect, Effects};
 use super::memory::Memories;
-use super::op::{OpId, Ops};
+use super::op::{Op, OpId, Ops};
 use super::stop::Watchdog;
 use super::stream::{Fence, Streams, Waiting};
 use super::{Position, StreamId, Work, submitter};
@@ -72,6 +72,13 @@ impl State {
         }
     }
 
+    /// Makes a stream runnable that may have more to submit, unless its thread will see to that.
+    pub(super) fn wake_to_submit(&mut self, id: StreamId) {
+        if !self.streams[id].has_thread() {
+            self.wake(id);
+        }
+    }
+
     /// Has the stream `id` woken when the position `on` is submitted or retires.
     pub(super) fn block(&mut self, id: StreamId, on: Position, why: Waiting) {
         if std::mem::replace(&mut self.streams[id].waits_for[why as usize], on) != on {
@@ -86,6 +93,7 @@ impl State {
     }
 
     /// Wakes the streams that wait for positions which `id` has now submitted or retired.
+    #[inline]
     pub(super) fn unblock(&mut self, id: StreamId) {
         while let stream = &mut self.streams[id]
             && let Some(&Reverse((index, waiter))) = stream.submission_waiters.peek()
@@ -113,13 +121,24 @@ impl State {
         dependencies.last().copied()
     }
 
+    /// Whether nothing has gone wrong with an operation or in any allocation that it touches. Such an
+    /// operation needs nothing of [`poison`](super::poison) or [`skip`](super::skip).
+    #[inline]
+    pub(super) fn is_clean(&self, op: &Op) -> bool {
+        op.error.is_none()
+            && op.failure_state.is_none()
+            && op.accesses.iter().all(|access| self.memories[access.memory].is_clean())
+    }
+
     /// Asks to hear promptly when a fence is signalled.
     pub(super) fn subscribe(&mut self, fence: Fence, effects: &mut Effects) {
         let stream = &mut self.streams[fence.stream];
         if fence.value > stream.signalled && fence.value != stream.subscribed {
-            stream.subscribed = fence.value;
             stream.last_value_is_awaited |= fence.value == stream.accepted;
-            effects.subscribe(stream.queue(), fence);
+            if !stream.has_thread() {
+                stream.subscribed = fence.value;
+                effects.subscribe(stream.queue(), fence);
+            }
         }
     }
 
@@ -129,7 +148,7 @@ impl State {
         if stream.flushed < at.index {
             stream.flushed = at.index;
             if stream.submitted() < at.index {
-                self.wake(at.stream);
+                self.wake_to_submit(at.stream);
             }
         }
     }
@@ -151,7 +170,7 @@ impl State {
         if stream.holders == 0 {
             effects.discard(stream.take_unreported());
             if self.is_closed {
-                effects.discard(stream.queue.take());
+                effects.discard(stream.take_queue());
             } else {
                 self.streams.recycle(id);
             }
@@ -162,10 +181,11 @@ impl State {
     pub(super) fn free_op(&mut self, id: OpId, effects: &mut Effects) {
         let op = &mut self.ops[id];
         if !op.flags.in_stream && !op.flags.has_handle {
-            effects.discard(op.error.take());
-            effects.discard(op.output.take());
-            effects.discard(op.failure_state.take());
+            if op.error.is_some() || op.output.is_some() || op.failure_state.is_some() {
+                effects.discard(Some((op.error.take(), op.output.take(), op.failure_state.take())));
+            }
             let stream = op.at.stream;
+            self.streams[stream].polled -= usize::from(op.flags.was_polled);
             self.ops.give_back(id);
             self.release_stream(stream, effects);
         }
@@ -183,7 +203,7 @@ impl State {
             let stream = Some(&mut self.streams[id]).filter(|stream| stream.holders == 0)?;
             (stream.accepted, stream.signalled, stream.subscribed) = (0, 0, 0);
             stream.entries.iter_mut().for_each(|entry| entry.value = 0);
-            stream.queue.take()
+            stream.take_queue()
         };
         ids.filter_map(take).collect()
     }
@@ -195,7 +215,6 @@ impl State {
             let stream = &mut self.streams[id];
             stream.entries.shrink_to_fit();
             stream.in_flight.shrink_to_fit();
-            stream.spare_batch.shrink_to_fit();
             stream.submission_waiters.shrink_to_fit();
             stream.retirement_waiters.shrink_to_fit();
             (stream.submit_blocker, stream.retire_blocker) = (None, None);
@@ -222,7 +241,7 @@ impl State {
             effects.push(Effect::Room(self.streams[id].room.clone()));
             for op in self.streams[id].take_entries().into_iter().filter_map(|entry| entry.op) {
                 if self.ops[op].cursor > 0 {
-                    abandon(std::mem::take(&mut self.ops[op].work), effects);
+                    abandon(std::mem::take(&mut *self.ops[op].work), effects);
                 }
                 self.ops[op].flags.in_stream = false;
                 self.finish(op, Some(error.clone()), effects);

@@ -121,7 +121,7 @@ impl Scheduler {
         let overdue = state.watchdog.streams.iter().find_map(|&id| {
             let (op, deadline) = state.deadline(id)?;
             let (op, limit) = (&state.ops[op], state.streams[id].settings.time_limit?);
-            let is_stuck = deadline <= now && !op.flags.in_batch && !op.work.is_stoppable();
+            let is_stuck = deadline <= now && !op.work.is_lent() && !op.work.is_stoppable();
             is_stuck.then(|| (op.work.describe(), limit))
         });
         overdue.map_or(Ok(()), |(work, limit)| {
@@ -216,7 +216,7 @@ impl State {
     }
 
     /// Goes on with a stream's abort, for as long as the budget lasts.
-    #[inline]
+    #[cold]
     pub(super) fn continue_abort(&mut self, id: StreamId, effects: &mut Effects) {
         while effects.has_budget()
             && let stream = &mut self.streams[id]
@@ -254,7 +254,7 @@ impl State {
         let op = &mut self.ops[id];
         op.failure_state().stop.get_or_insert(reason);
         // If a batch or a rank's thread has the operation, the stop is carried out when it comes back.
-        if !op.flags.in_batch && !op.flags.in_collective {
+        if !op.work.is_lent() && !op.flags.in_collective {
             self.carry_out_stop(id, effects);
         }
     }
@@ -265,7 +265,7 @@ impl State {
         let Some(reason) = op.failure_state().stop else { return };
         let stream = &self.streams[op.at.stream];
         let is_submitted = op.at.index <= stream.submitted();
-        match &op.work {
+        match &*op.work {
             Work::HostRunning(future) => {
                 let future = future.clone();
                 return effects.defer(move || future.abort());

@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use millstream_driver::{Priority, Queue};
 use tokio::sync::Notify;
 
-use super::batch::Item;
+use super::batch::Batch;
 use super::op::OpId;
-use super::submitter::Submitter;
 use crate::Error;
 
 /// The most failures that a stream keeps for `sync`. Later ones are still counted and logged.
@@ -78,6 +77,22 @@ pub(super) enum Waiting {
     ToRetire,
 }
 
+/// Who submits a stream's commands.
+pub(super) enum Submitter {
+    /// Whoever makes them ready. They have submitted `count` since the time `since`.
+    Callers { count: usize, since: Option<Instant> },
+    /// Callers still, while a thread is waking.
+    Starting,
+    /// A [thread of its own](super::submitter), which also polls its queue.
+    Thread,
+}
+
+impl Default for Submitter {
+    fn default() -> Self {
+        Self::Callers { count: 0, since: None }
+    }
+}
+
 /// The streams that wait for indices of another, the least index first.
 pub(super) type Waiters = BinaryHeap<Reverse<(u64, StreamId)>>;
 
@@ -118,8 +133,7 @@ pub(super) struct StreamState {
     pub(super) in_flight: VecDeque<InFlight>,
     /// Whether someone other than its handle may wait for the last value.
     pub(super) last_value_is_awaited: bool,
-    /// The last batch's emptied vector, so that the next batch allocates nothing.
-    pub(super) spare_batch: Vec<Item>,
+    pub(super) spare_batch: Option<Box<Batch>>,
     /// How many operations in a row their callers awaited or detached while they were held back.
     pub(super) released_in_a_row: u32,
     pub(super) submitter: Submitter,
@@ -145,6 +159,8 @@ pub(super) struct StreamState {
     /// The user's operations that have not ended, and their host bytes.
     pub(super) load: usize,
     pub(super) host_bytes: u64,
+    /// The operations whose futures have been polled, and have not yet given their outcomes.
+    pub(super) polled: usize,
     /// Operations that have ended and still hold their place.
     pub(super) cancelled: usize,
     /// Wakes one caller of `ready`, which wakes the next.
@@ -161,7 +177,17 @@ impl StreamState {
 
     /// The index up to which all operations are submitted.
     pub(super) fn submitted(&self) -> u64 {
-        self.next_entry().map_or(self.tail, |entry| entry.index - 1)
+        self.unsubmitted(0).map_or(self.tail, |entry| entry.index - 1)
+    }
+
+    /// How many operations its callers are not done with. Those that are over count while their tasks
+    /// wait for a busy executor.
+    pub(super) fn outstanding(&self) -> usize {
+        self.load.max(self.polled)
+    }
+
+    pub(super) fn has_thread(&self) -> bool {
+        matches!(self.submitter, Submitter::Thread)
     }
 
     /// Whether any of its unretired work may take any time.
@@ -169,9 +195,9 @@ impl StreamState {
         self.last_unbounded > self.retired()
     }
 
-    /// The first entry that is not submitted.
-    pub(super) fn next_entry(&self) -> Option<StreamEntry> {
-        self.entries.get(self.submitted_entries).copied()
+    /// The entry at `place` among those that are not submitted.
+    pub(super) fn unsubmitted(&self, place: usize) -> Option<StreamEntry> {
+        self.entries.get(self.submitted_entries + place).copied()
     }
 
     /// The first entry, if it is submitted.
@@ -179,9 +205,9 @@ impl StreamState {
         self.entries.front().copied().filter(|_| self.submitted_entries > 0)
     }
 
-    /// The entries that are not submitted.
-    pub(super) fn unsubmitted(&self) -> impl Iterator<Item = &StreamEntry> {
-        self.entries.range(self.submitted_entries..)
+    /// The first operation, if the queue has unreported commands.
+    pub(super) fn first_in_flight(&self) -> Option<OpId> {
+        self.in_flight.front().and(self.entries.front())?.op
     }
 
     /// The submitted operations that are over at a timeline value.
@@ -193,7 +219,12 @@ impl StreamState {
 
     /// How many entries have an index of at most `index`.
     pub(super) fn count_up_to(&self, index: u64) -> usize {
-        self.entries.partition_point(|entry| entry.index <= index)
+        // This is the answer unless withdrawn entries have left gaps.
+        let count = self.entries.len().saturating_sub(self.tail.saturating_sub(index) as usize);
+        match self.entries.get(count.wrapping_sub(1)) {
+            Some(last) if last.index == index => count,
+            _ => self.entries.partition_point(|entry| entry.index <= index),
+        }
     }
 
     /// The last entry with an index of at most `index`, unless that has retired.
@@ -255,6 +286,12 @@ impl StreamState {
 
     pub(super) fn queue(&self) -> &Arc<dyn Queue> {
         self.queue.as_ref().expect("a stream has its queue while anything holds it")
+    }
+
+    /// Gives up the queue, for the caller to drop outside the lock.
+    pub(super) fn take_queue(&mut self) -> Option<Arc<dyn Queue>> {
+        self.spare_batch = None;
+        self.queue.take()
     }
 
     /// Whether an operation may be added. The one that passes the limit in bytes is let in, so that

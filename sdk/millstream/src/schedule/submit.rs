@@ -21,7 +21,7 @@ pub(super) struct Blocked;
 
 impl State {
     /// Advances the runnable streams until one has commands for the driver.
-    pub(super) fn next_batch(&mut self, effects: &mut Effects) -> Option<Batch> {
+    pub(super) fn next_batch(&mut self, effects: &mut Effects) -> Option<Box<Batch>> {
         while effects.has_budget()
             && let Some(id) = self.runnable.pop_front()
         {
@@ -37,18 +37,24 @@ impl State {
         None
     }
 
-    fn advance(&mut self, id: StreamId, effects: &mut Effects) -> Option<Batch> {
-        self.continue_abort(id, effects);
+    fn advance(&mut self, id: StreamId, effects: &mut Effects) -> Option<Box<Batch>> {
+        if self.streams[id].aborted_to.is_some() {
+            self.continue_abort(id, effects);
+        }
         loop {
             self.retire(id, effects);
-            self.stop_skipped(id, effects);
+            if let Some(first) = self.streams[id].first_in_flight()
+                && !self.is_clean(&self.ops[first])
+            {
+                self.stop_skipped(first, effects);
+            }
             let stream = &mut self.streams[id];
             stream.submit_blocker = None;
             if stream.is_submitting || stream.is_busy || !effects.has_budget() {
                 return None;
             }
-            let next = stream.next_entry()?;
-            if effects.submits_for != Some(id) && stream.submitter.take_over() {
+            let next = stream.unsubmitted(0)?;
+            if stream.has_thread() && effects.submits_for != Some(id) {
                 return None;
             }
             let Some(op) = next.op else {
@@ -90,7 +96,7 @@ impl State {
         }
 
         let op = &self.ops[id];
-        let step = match &op.work {
+        let step = match &*op.work {
             _ if op.flags.will_fail || op.cursor == op.work.steps() => None,
             Work::HostRunning(_) => return Err(Blocked),
             Work::Host(_) => return Err(self.start_host(id, effects)),
@@ -118,8 +124,9 @@ impl State {
     }
 
     /// Every timeline value that is a multiple of this is awaited, so a full window opens in parts.
+    /// It is a power of two.
     pub(super) fn stride(&self) -> u64 {
-        self.window.div_ceil(4)
+        1 << self.window.div_ceil(4).ilog2()
     }
 
     /// Keeps a stream's next operation back until `fence`, if there is one, is signalled.
@@ -148,13 +155,13 @@ impl State {
 
     fn wait_for_code_and_other_devices(&mut self, id: OpId) -> Result<(), Blocked> {
         let op = &mut self.ops[id];
-        if let Work::PendingReplay(pending) = &op.work
+        if let Work::PendingReplay(pending) = &*op.work
             && let Some(Ok(plan)) = pending.plan.get()
         {
             // This is never the last hold on the plan, so nothing slow is dropped here.
-            op.work = Work::Replay(plan.clone());
+            *op.work = Work::Replay(plan.clone());
         }
-        let outcome = if let Work::PendingReplay(pending) = &op.work {
+        let outcome = if let Work::PendingReplay(pending) = &*op.work {
             // A plan that has been made since the look above is found after the recheck.
             pending.plan.get().and_then(|plan| plan.as_ref().err()).map(Some)
         } else if let Some(program) = op.work.action().and_then(|action| action.program()) {
@@ -231,7 +238,7 @@ impl State {
             self.wait_for_earlier_work(id, effects)?;
             let is_skipped = self.reads_poison(&self.ops[id]);
             let op = &mut self.ops[id];
-            op.flags.will_fail = is_skipped && !matches!(op.work, Work::Replay(_));
+            op.flags.will_fail = is_skipped && !matches!(*op.work, Work::Replay(_));
         }
         if let Some(error) = self.exposes_uninitialised(&self.ops[id]) {
             self.ops[id].fail(error);
@@ -243,9 +250,9 @@ impl State {
         let at = self.ops[id].at;
         if self.wait_for_earlier_work(id, effects).is_ok()
             && let op = &mut self.ops[id]
-            && let Work::Host(future) = std::mem::take(&mut op.work)
+            && let Work::Host(future) = std::mem::take(&mut *op.work)
         {
-            (op.work, op.state) = (Work::HostRunning(future.abort), LaunchState::Running);
+            (*op.work, op.state) = (Work::HostRunning(future.abort), LaunchState::Running);
             effects.push(Effect::Start(future.start, at));
         }
         Blocked

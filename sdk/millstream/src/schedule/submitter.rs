@@ -1,30 +1,36 @@
 //! Submission threads, for streams that are given work faster than their driver takes it.
 //!
 //! A GPU's driver takes several times as long over a launch as the scheduler does. So once a stream
-//! has had a quick run of commands with much work in flight, its callers only enqueue, and a thread
-//! of its own submits back to back. That thread leaves when the run ends.
+//! has had a quick run of commands with much work outstanding, its callers only enqueue and park. A
+//! thread of its own takes turns at a fixed period: it polls the queue, retires what is over, and
+//! submits what is ready. Each turn so moves several operations for one hold of the scheduler's lock.
+//! The thread leaves when the run ends.
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use millstream_driver::{Advice, Info};
+use millstream_driver::Info;
 
 use super::effects::{Effect, Effects};
 use super::state::State;
+use super::stream::{Fence, Submitter};
 use super::{Scheduler, StreamId};
 
 /// A stream gets a thread if it submits this many commands within this time.
-const RUN: usize = 32;
+pub(super) const RUN: usize = 32;
 const RUN_TIME: Duration = Duration::from_millis(1);
 
-/// With fewer operations in flight on the device, callers are waiting for results rather than for the
-/// driver, and another thread would only be in their way.
-const MANY_IN_FLIGHT: u64 = 32;
+/// With fewer [outstanding](super::stream::StreamState::outstanding) operations, callers are waiting
+/// for results rather than for the driver, and a thread would only delay them. A thread that is there
+/// stays down to half as many.
+const MANY_OUTSTANDING: usize = 32;
 
-/// How long the thread spins for more to submit before it leaves.
-const PATIENCE: Duration = Duration::from_micros(50);
+/// The least time from the start of one turn to the start of the next.
+const PERIOD: Duration = Duration::from_micros(30);
+
+/// How long the thread stays with nothing to submit.
+const PATIENCE: Duration = Duration::from_micros(200);
 
 /// How many of a device's streams may have a thread at once. Each keeps a core busy.
 pub(super) fn limit(info: &Info) -> usize {
@@ -32,44 +38,17 @@ pub(super) fn limit(info: &Info) -> usize {
     if info.capabilities.slow_submission { (cores() / 4).min(4) } else { 0 }
 }
 
-/// Who submits a stream's commands.
-pub(super) enum Submitter {
-    /// Whoever makes them ready. They have submitted `count` since the time `since`.
-    Callers { count: usize, since: Option<Instant> },
-    /// Callers still, while a thread is waking.
-    Starting,
-    /// A thread, whose doorbell this is.
-    Thread(Arc<AtomicBool>),
-}
-
-impl Default for Submitter {
-    fn default() -> Self {
-        Self::Callers { count: 0, since: None }
-    }
-}
-
-impl Submitter {
-    /// Tells the stream's thread that there may be something to submit, if there is such a thread.
-    pub(super) fn take_over(&self) -> bool {
-        let Self::Thread(doorbell) = self else { return false };
-        doorbell.store(true, Relaxed);
-        true
-    }
-}
-
 impl State {
-    /// Counts commands that a stream has submitted, and starts a thread for it if one would pay.
-    pub(super) fn count_submissions(&mut self, id: StreamId, more: usize, effects: &mut Effects) {
+    /// Starts a thread for a stream whose callers have submitted a [`RUN`] of commands, if one would pay.
+    #[cold]
+    pub(super) fn consider_submitter(&mut self, id: StreamId, effects: &mut Effects) {
         let stream = &mut self.streams[id];
+        let is_wanted = self.spare_submitters > 0 && stream.outstanding() >= MANY_OUTSTANDING;
         let Submitter::Callers { count, since } = &mut stream.submitter else { return };
-        *count += more;
-        if *count < RUN || self.spare_submitters == 0 {
-            return;
-        }
-        let now = Instant::now();
-        let was_quick = since.replace(now).is_some_and(|since| now < since + RUN_TIME);
-        *count = 0;
-        if was_quick && self.stats.in_flight >= MANY_IN_FLIGHT {
+        let now = is_wanted.then(Instant::now);
+        let was_quick = since.zip(now).is_some_and(|(since, now)| now < since + RUN_TIME);
+        (*count, *since) = (0, now);
+        if was_quick {
             stream.submitter = Submitter::Starting;
             stream.holders += 1;
             self.spare_submitters -= 1;
@@ -81,43 +60,43 @@ impl State {
 impl Scheduler {
     /// The body of a stream's submission thread.
     pub(super) fn run_submitter(self: &Arc<Self>, id: StreamId) {
-        let doorbell = Arc::new(AtomicBool::new(false));
         let queue = self.update(|state, _| {
-            state.streams[id].submitter = Submitter::Thread(doorbell.clone());
+            state.streams[id].submitter = Submitter::Thread;
             state.streams[id].queue().clone()
         });
-        let (mut accepted, mut accepted_at) = (0, Instant::now());
+        let (mut last, mut submitted_at) = (0, Instant::now());
         loop {
+            let began = Instant::now();
             let take_turn = |state: &mut State, effects: &mut Effects| {
-                doorbell.store(false, Relaxed);
                 effects.submits_for = Some(id);
                 state.wake(id);
                 state.collect(id, effects);
             };
-            let (timeline, is_busy, has_more) = self.update_then(take_turn, |state, (), _| {
-                let stream = &state.streams[id];
-                let is_busy = state.stats.in_flight >= MANY_IN_FLIGHT / 2;
-                (stream.signalled + 1..=stream.accepted, is_busy, !state.runnable.is_empty())
+            let (accepted, outstanding) = self.update_then(take_turn, |state, (), _| {
+                (state.streams[id].accepted, state.streams[id].outstanding())
             });
-            if std::mem::replace(&mut accepted, *timeline.end()) != accepted {
-                accepted_at = Instant::now();
+            if std::mem::replace(&mut last, accepted) != accepted {
+                submitted_at = Instant::now();
             }
-            // While it waits, the thread finds the completions that will bring the next launches.
-            let has_news =
-                || !timeline.is_empty() && queue.poll(*timeline.start()) == Advice::Collect;
-            let is_patient = || accepted_at.elapsed() < PATIENCE;
-            while !has_more && !doorbell.load(Relaxed) && is_patient() && !has_news() {
-                std::hint::spin_loop();
-            }
-            if !is_patient() || !is_busy && timeline.is_empty() {
+            if outstanding < MANY_OUTSTANDING / 2 || submitted_at.elapsed() > PATIENCE {
                 break;
             }
+            while began.elapsed() < PERIOD {
+                std::hint::spin_loop();
+            }
+            // The next turn collects whatever this finds.
+            let _ = queue.poll(accepted);
         }
         self.update(|state, effects| {
             state.streams[id].submitter = Submitter::default();
             state.spare_submitters += 1;
             state.wake(id);
             state.collect(id, effects);
+            // Nobody subscribed to anything while the thread was polling (S8).
+            let stream = &state.streams[id];
+            for value in stream.signalled + 1..=stream.accepted {
+                state.subscribe(Fence { stream: id, value }, effects);
+            }
             state.release_stream(id, effects);
         });
     }

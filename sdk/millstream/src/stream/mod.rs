@@ -94,24 +94,22 @@ impl DeviceStream {
     pub fn launch(&self, mut call: Call<'_>) -> Launch {
         let mut touches = Touches::new();
         call.bind(&mut touches);
-        let programs = self.device().programs();
-        let is_live = !matches!(self.destination(), Destination::Recording(_));
-        let cell = |call: &Call<'_>, form| {
-            programs.launch_cell(&call.source, call.options(), form, is_live)
-        };
-        let mut request = Request::default();
-        match call.form().and_then(|form| form.map(|form| cell(&call, form)).transpose()) {
-            Ok(Some(program)) => {
-                request.work = Work::Action(Action::Launch {
-                    program,
-                    words: call.words,
-                    with_console: OnceLock::new(),
-                    unchecked: !call.checked,
-                });
+        let is_live = matches!(self.destination(), Destination::Live(_));
+        let program = match call.form() {
+            Ok(Some(form)) => {
+                self.device().programs().launch_cell(&call.source, call.options(), form, is_live)
             }
-            Ok(None) => {}
-            Err(error) => request.refusal = Some(error),
-        }
+            Ok(None) => return self.submit(&touches, &mut Request::default(), drop),
+            Err(error) => Err(error),
+        };
+        let mut request = match program {
+            Ok(program) => {
+                let (with_console, unchecked) = (OnceLock::new(), !call.checked);
+                let launch = Action::Launch { program, words: call.words, with_console, unchecked };
+                Request { work: Work::Action(launch), ..Request::default() }
+            }
+            Err(error) => Err(error).into(),
+        };
         self.submit(&touches, &mut request, drop)
     }
 

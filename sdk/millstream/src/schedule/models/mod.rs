@@ -127,6 +127,20 @@ fn two_tasks_on_one_stream_are_both_woken() {
 }
 
 #[test]
+fn a_task_is_woken_whenever_a_submission_thread_comes_and_goes() {
+    model(4, |world| {
+        let stream = world.streams[0];
+        // This is the thread's hold on the stream.
+        world.scheduler.state.lock().streams[stream].holders += 1;
+        let thread = world.beside(move |world| world.scheduler.run_submitter(stream));
+        drop(world.fill(0, 1, Mode::Overwrite));
+        assert_eq!(wait(world.fill(0, 2, Mode::Update)), Ok(()));
+        thread.join().unwrap();
+        assert_eq!(world.ran(), [1, 2]);
+    });
+}
+
+#[test]
 fn work_that_the_driver_wont_queue_waits_on_the_host_and_keeps_its_order() {
     model(4, |world| {
         world.device.machine.lock().unwrap().queues_nothing = true;
