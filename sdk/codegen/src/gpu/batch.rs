@@ -109,6 +109,8 @@ impl Emitter<'_> {
             }
             iterations.push((now, self.load_early(repeat, counter, now)));
         }
+        let is_load = |value: &Value| matches!(self.indices.definition(*value), Some(Op::Load(_)));
+        self.has_long_batch |= length > BATCH && iterations[0].1.keys().any(is_load);
         for (now, early) in iterations {
             self.early = early;
             self.iteration(repeat, Some(now), slots, None);

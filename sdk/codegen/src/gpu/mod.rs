@@ -109,6 +109,7 @@ pub(crate) fn module(
         values: vec![None; kernel.values.len()],
         arrays: addresses,
         patch,
+        has_long_batch: false,
         has_aligned_slices: coarsening.is_some_and(|it| it.needs_alignment),
         tiles,
         scopes: Box::new(f.alias_scopes(kernel)),
@@ -138,7 +139,9 @@ pub(crate) fn module(
     let resident_blocks = if kernel.has_tiles() { emitter.tiles.resident_blocks() } else { 1 };
     let registers = match kernel.max_registers {
         Some(most) => format!(r#", !"maxnreg", i32 {most}"#),
-        None if wants_registers => format!(r#", !"minctasm", i32 {resident_blocks}"#),
+        None if wants_registers || emitter.has_long_batch => {
+            format!(r#", !"minctasm", i32 {resident_blocks}"#)
+        }
         None => String::new(),
     };
     let launch = GpuLaunch {
@@ -201,6 +204,8 @@ struct Emitter<'a> {
     patch: Option<Patch>,
     /// Whether the code that is being emitted runs only if every slice is aligned for wide accesses.
     has_aligned_slices: bool,
+    /// Whether a loop has a long batch of loads, which needs a register for each to be in flight.
+    has_long_batch: bool,
     tiles: Tiles,
     scopes: Box<dyn Fn(Memory) -> (u32, u32)>,
     checks: Checks,
