@@ -30,8 +30,6 @@ async fn measure(suite: &mut Suite, gpu: &Gpu, name: &str, job: &Job, cubin: &[u
     let (stream, raw_stream) = (gpu.device.stream(), gpu.raw.context.new_stream()?);
     let data = job.data(WORDS);
     let (inputs, mut ours) = (data.upload(&stream).await?, stream.zeros(data.output_words).await?);
-    // Otherwise the first launches would run a draft.
-    gpu.device.warm(|s| s.launch((job.call)(data.count, &inputs, &mut ours))).await?;
     stream.launch((job.call)(data.count, &inputs, &mut ours));
 
     let theirs = raw_stream.alloc_zeros::<u32>(data.output_words)?;

@@ -175,8 +175,6 @@ impl Problem {
     ) -> Result<[Buffer<f32>; 3]> {
         let (a, b) = (stream.upload(&data.a).await?, stream.upload(&data.b).await?);
         let mut out = stream.upload(&data.out).await?;
-        // Otherwise the first launches would run a draft.
-        stream.device().warm(|s| s.launch((self.call)(data.n, &a, &b, &mut out))).await?;
         stream.launch((self.call)(data.n, &a, &b, &mut out)).await?;
         self.check(OURS, data, &stream.read(&out).await?)?;
         Ok([a, b, out])
