@@ -40,6 +40,9 @@ struct Loop {
 #[derive(Debug, Default)]
 pub(crate) struct CpuGraph {
     pub(crate) stages: Vec<Stage>,
+    /// For each stage, how many workers the widest is worth of those that follow it without a break,
+    /// or 0 if none does. A loop's end is a break, and so is either side of an indirect launch.
+    pub(crate) widths_ahead: Vec<u64>,
     /// In the order of their ends, so an inner one comes first.
     loops: Vec<Loop>,
     /// See [`Task::cost_in_place`].
@@ -98,7 +101,26 @@ impl CpuGraph {
             graph.loops.push(Loop { stages, flag, limit, watched, rounds: AtomicU64::new(0) });
         }
         graph.add_stages(nodes, first..nodes.len(), workers.into())?;
+        // SAFETY: the nodes borrow the programs.
+        graph.widths_ahead = unsafe { graph.find_widths_ahead() };
         Ok(graph)
+    }
+
+    /// # Safety
+    ///
+    /// What the stages point to is alive.
+    unsafe fn find_widths_ahead(&self) -> Vec<u64> {
+        let mut widths = vec![0; self.stages.len()];
+        for next in (1..self.stages.len()).rev() {
+            let is_indirect = |stage: &Stage| matches!(stage.task, Task::Indirect { .. });
+            let ends_loop = self.loops.binary_search_by_key(&next, |it| it.stages.end).is_ok();
+            if !ends_loop && !self.stages[next - 1..=next].iter().any(is_indirect) {
+                // SAFETY: the caller vouches for the task.
+                widths[next - 1] =
+                    unsafe { self.stages[next].task.size() }.width().max(widths[next]);
+            }
+        }
+        widths
     }
 
     /// Adds the stages for a range of the nodes that has no loop's start or end.

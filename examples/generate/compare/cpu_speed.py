@@ -18,7 +18,11 @@ from safetensors.torch import load_file
 from bench_process import MODEL, Bench, build
 
 ROUNDS, CACHED, STEPS, PROMPT = 5, 64, 32, 256
-FORMATS = {16: gguf.GGMLQuantizationType.BF16, 8: gguf.GGMLQuantizationType.Q8_0}
+FORMATS = {
+    16: gguf.GGMLQuantizationType.BF16,
+    8: gguf.GGMLQuantizationType.Q8_0,
+    4: gguf.GGMLQuantizationType.Q4_0,
+}
 
 
 def write_gguf(folder: Path, bits: int, path: Path) -> None:

@@ -61,6 +61,17 @@ impl Stages {
         }
     }
 
+    /// See [`CpuGraph::widths_ahead`].
+    ///
+    /// # Safety
+    ///
+    /// The command is not yet reported, so its graph is alive.
+    pub(super) unsafe fn width_ahead(self, index: usize) -> u64 {
+        let Self::Replay(graph) = self else { return 0 };
+        // SAFETY: the caller vouches for the graph.
+        unsafe { &*graph }.widths_ahead[index]
+    }
+
     /// The index of the stage after `done`, for the command that has `value` on `timeline`.
     ///
     /// # Safety
@@ -96,7 +107,7 @@ impl Stages {
     }
 }
 
-/// The stage that a queue is at.
+/// The stage that a queue is at, or the first stage of its relay.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Job {
     pub(super) queue: usize,
@@ -106,6 +117,8 @@ pub(super) struct Job {
     pub(super) size: Size,
     /// How many shares its units are in.
     pub(super) width: usize,
+    /// If it is a [relay](super::relay) that starts with that stage, how many workers it wants.
+    pub(super) relay_width: Option<usize>,
 }
 
 /// A command that is over.
@@ -127,7 +140,7 @@ struct QueueState {
     rank: usize,
     /// The commands that are not over, the running one first.
     pending: VecDeque<Accepted>,
-    /// How many stages of the first command are over.
+    /// How many stages of the first command were over when its job started.
     stages_done: usize,
     job: Option<Job>,
     /// How many workers are on the job, and how many more it could use.
@@ -234,7 +247,10 @@ impl RunQueue {
             };
             // SAFETY: the command is not signalled, let alone reported.
             unsafe { job.stages.set_stop_words(&timeline, abi::STOP) };
-            timeline.shares.abandon(job.width);
+            if job.relay_width.is_some() {
+                timeline.relay.stop();
+            }
+            timeline.shares.abandon(job.relay_width.unwrap_or(job.width));
             queue.working += 1;
             let waiters = Vec::from_iter(queue.waiters.iter().map(|(waiter, _)| *waiter));
             if self.leave(&job, true).is_some() {
@@ -324,10 +340,12 @@ impl RunQueue {
     /// Goes on from a job that is over.
     fn advance(&mut self, job: &Job) -> Option<Finished> {
         let index = job.queue;
-        // SAFETY: the command is not signalled, let alone reported.
-        let next = unsafe {
-            job.stages.next(self.queues[index].stages_done, self.timeline(index), job.value)
+        let done = match job.relay_width {
+            Some(_) => self.timeline(index).relay.stage(),
+            None => self.queues[index].stages_done,
         };
+        // SAFETY: the command is not signalled, let alone reported.
+        let next = unsafe { job.stages.next(done, self.timeline(index), job.value) };
         let queue = &mut self.queues[index];
         debug_assert!(queue.working == 0 && queue.is_claimed, "P2: the job is over");
         queue.job = None;
@@ -391,7 +409,7 @@ impl RunQueue {
             return;
         };
         // SAFETY: the command is not reported, and all that it follows is over.
-        let (stage, size) = unsafe {
+        let (stage, size, width_ahead) = unsafe {
             let is_replay = matches!(stages, Stages::Replay(_));
             debug_assert!(is_replay || timeline.stop_word.load(Relaxed) == 0, "P4");
             let Some(Stage { task, node }) = stages.get(queue.stages_done) else { return };
@@ -400,13 +418,18 @@ impl RunQueue {
                 timeline.fail(value, node, Cause::Fault(fault));
                 Task::Nothing
             });
-            (Stage { task, node }, task.size())
+            (Stage { task, node }, task.size(), stages.width_ahead(queue.stages_done))
         };
         let width = size.width().min(self.workers as u64) as usize;
         timeline.shares.deal(size.units, width);
-        timeline.is_wide.store(width == self.workers && width > 1, Relaxed);
-        let job = Job { queue: index, value, stages, stage, size, width };
+        let relay_width = (width > 1 && width_ahead > 0).then(|| {
+            timeline.relay.open(queue.stages_done);
+            width.max(width_ahead.min(self.workers as u64) as usize)
+        });
+        let wanted = relay_width.unwrap_or(width);
+        timeline.is_wide.store(wanted == self.workers && wanted > 1, Relaxed);
+        let job = Job { queue: index, value, stages, stage, size, width, relay_width };
         (self.queues[index].job, self.queues[index].is_claimed) = (Some(job), false);
-        self.set_wanted(index, width);
+        self.set_wanted(index, wanted);
     }
 }

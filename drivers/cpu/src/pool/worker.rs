@@ -1,5 +1,6 @@
 //! One worker's life.
 
+use std::hint::spin_loop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,9 +8,10 @@ use std::time::Duration;
 use millstream_driver::Cause;
 
 use super::backoff::Backoff;
+use super::relay::{Entry, Relay};
 use super::run_queue::{Finished, Job};
 use super::timeline::Timeline;
-use super::{Shared, WINDOW};
+use super::{SPIN, Shared, WINDOW};
 use crate::cost::Cost;
 use crate::task::Task;
 
@@ -43,7 +45,10 @@ pub(super) fn serve(shared: &Shared, index: usize) {
             continue;
         };
         shared.publish(run_queue);
-        let is_claimed = worker.work(&job, &timeline);
+        let is_claimed = match job.relay_width {
+            Some(workers) => worker.relay(&job, workers, &timeline),
+            None => worker.work(&job, &timeline),
+        };
 
         run_queue = shared.run_queue.lock();
         run_queue.idle.expect();
@@ -82,6 +87,57 @@ impl Worker<'_> {
         doorbell.answer();
     }
 
+    /// [`work`](Self::work) for a relay, which has up to so many `workers`.
+    fn relay(&self, job: &Job, workers: usize, timeline: &Arc<Timeline>) -> bool {
+        let (relay, stages) = (&timeline.relay, job.stages);
+        let at = |index| {
+            // SAFETY: the command stays unsignalled until this worker leaves its job.
+            let (stage, size, ahead) = unsafe {
+                let stage = stages.get(index).expect("a relay stays among its graph's stages");
+                (stage, stage.task.size(), stages.width_ahead(index))
+            };
+            let width = size.width().min(workers as u64) as usize;
+            (Job { stage, size, width, ..*job }, ahead > 0)
+        };
+        let mut entered = self.enter(relay, true);
+        while let Some(index) = entered {
+            let (part, has_next) = at(index);
+            let is_claimed = self.work(&part, timeline);
+            if !relay.exit(is_claimed) {
+                if !is_claimed {
+                    return false;
+                }
+                entered = self.enter(relay, has_next);
+            } else if has_next && self.shared.starved.load(Relaxed) == 0 {
+                let (next, _) = at(index + 1);
+                timeline.shares.deal(next.size.units, next.width);
+                entered = relay.advance(next.width == 1).then_some(index + 1);
+            } else {
+                relay.close();
+                break;
+            }
+        }
+        true
+    }
+
+    /// Enters a relay's stage, or the next one if that is `expected` and comes soon. It gives the
+    /// stage's index, or `None` once the relay is closed.
+    fn enter(&self, relay: &Relay, expected: bool) -> Option<usize> {
+        let Shared { may_spin, starved, .. } = self.shared;
+        let deadline = self.shared.now() + SPIN.as_nanos() as u64;
+        loop {
+            let is_patient = || {
+                expected && *may_spin && starved.load(Relaxed) == 0 && self.shared.now() < deadline
+            };
+            match relay.enter() {
+                Entry::Entered(stage) => return Some(stage),
+                Entry::Claimed if is_patient() => (0..4).for_each(|_| spin_loop()),
+                Entry::Claimed if !relay.close() => {}
+                Entry::Claimed | Entry::Closed => return None,
+            }
+        }
+    }
+
     /// Runs units of a job, and says whether all are claimed. If not, another job needs this worker.
     fn work(&self, job: &Job, timeline: &Arc<Timeline>) -> bool {
         let Job { value, stages, stage, size, width, .. } = *job;
@@ -105,8 +161,8 @@ impl Worker<'_> {
         if timeline.started_at.load(Relaxed) == 0 {
             timeline.started_at.store(joined, Relaxed);
         }
-        if size.units == 1 || size.cost() < Cost::SHARE * 2 {
-            // Such a job has one worker, and is never left half done.
+        if size.width() == 1 {
+            // Such a stage has one worker, in a relay too, and is never left half done.
             run(0..size.units);
             return true;
         }

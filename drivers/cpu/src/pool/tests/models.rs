@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use millstream_driver::modelled::{Bell, model, spawn};
-use millstream_driver::{Cause, Command, Failure, Priority, Queue, Submission, Wait};
+use millstream_driver::modelled::{self, Bell, model, spawn};
+use millstream_driver::{Cause, Command, Failure, Graph, Node, Priority, Queue, Submission, Wait};
 
 use super::Fake;
 use crate::cost::Cost;
+use crate::plan::CpuGraph;
 use crate::pool::{WorkerPool, worker};
 
 /// A queue that hears only of the values it subscribes to, since a model has no ticker.
@@ -84,5 +85,52 @@ fn a_stop_at_any_moment_is_reported_unless_all_blocks_ran_and_spares_the_next_la
             }
         }
         assert_eq!(ran[1].load(Relaxed), 2);
+    });
+}
+
+/// Replays three stages of 2, 1 and 2 blocks, each of which fails unless those before it are over.
+/// It gives the failures, and how often each block ran.
+fn replay_three_stages(pool: &Arc<WorkerPool>, is_stopped: bool) -> (Vec<Failure>, [u64; 5]) {
+    // These are loom's, so a stage sees an old count unless it is ordered after the increment.
+    let ran = [(); 5].map(|()| modelled::AtomicU64::new(0));
+    let stages = [(0, 2), (2, 1), (3, 2)].map(|(first, blocks)| {
+        let ran = &ran;
+        let fake = Fake::new(Cost::UNKNOWN, move |blocks| {
+            blocks.for_each(|block| _ = ran[first + block as usize].fetch_add(1, Relaxed));
+            ran[..first].iter().any(|count| count.load(Relaxed) != 1).into()
+        });
+        let words = fake.words(blocks);
+        (fake, words)
+    });
+    let after: [&[u32]; 3] = [&[], &[0], &[1]];
+    let nodes = stages.iter().zip(after).map(|((fake, words), after)| Node {
+        command: Command::Launch { program: &fake.program, words },
+        after,
+        stoppable: true,
+    });
+    let graph = Graph::new(CpuGraph::new(&Vec::from_iter(nodes), 2).unwrap());
+    let client = ModelQueue::new(pool, Priority::Normal);
+    let batch = [Submission::new(1, &[], Command::Replay(&graph))];
+    // SAFETY: the graph and its kernels are kept until the replay is over.
+    assert_eq!(unsafe { client.0.submit(&batch) }, Ok(()));
+    if is_stopped {
+        client.0.stop(1);
+    }
+    (client.wait(1), ran.each_ref().map(|count| count.load(Relaxed)))
+}
+
+#[test]
+fn a_relay_runs_each_block_once_and_each_stage_after_the_last() {
+    with_workers(2, |pool| assert_eq!(replay_three_stages(pool, false), (vec![], [1; 5])));
+}
+
+#[test]
+fn a_relay_that_is_stopped_at_any_moment_runs_no_block_twice_or_early() {
+    with_workers(2, |pool| match replay_three_stages(pool, true) {
+        (failures, ran) if failures.is_empty() => assert_eq!(ran, [1; 5]),
+        (failures, ran) => {
+            assert_eq!(failures, [Failure { value: 1, node: None, cause: Cause::Stopped }]);
+            assert!(ran.iter().all(|&count| count <= 1), "{ran:?}");
+        }
     });
 }
