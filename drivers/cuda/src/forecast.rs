@@ -77,11 +77,9 @@ impl DurationHistory {
     /// Notes that some commands took between `least` and `most`.
     fn learn(&self, signature: Signature, least: Nanos, most: Nanos) {
         let guess = self.estimate(signature).min(most).max(least);
-        let (entry, tag, [newer, older]) = self.find(signature);
-        // The end may have come at any time in between, so the estimate shrinks until it is seen. It
-        // does so slowly at first, since mostly the thread that looked was just late.
-        let step = 4 * older.saturating_sub(newer).max(1) * MICROSECOND;
-        let took = guess - step.min((guess - least) / 8);
+        // The end may have come at any time in between, so the estimate shrinks until it is seen.
+        let took = guess - (guess - least) / 8;
+        let (entry, tag, [newer, _]) = self.find(signature);
         entry.store(tag | (took / MICROSECOND).min(LONGEST_TIME) << TIME_BITS | newer, Relaxed);
     }
 
@@ -248,14 +246,6 @@ mod tests {
             assert!(wakes <= most_wakes && spun <= 70 * MICROSECOND, "{took}: {runs:?}");
             assert!(late <= 2 * MICROSECOND, "{took}: {runs:?}");
         }
-    }
-
-    #[test]
-    fn one_late_look_barely_changes_the_estimate() {
-        let (history, work, took) = (DurationHistory::default(), Signature(1), 2 * MILLISECOND);
-        (0..2).for_each(|_| history.learn(work, took, took));
-        history.learn(work, took / 2, took + GRACE);
-        assert_eq!(history.estimate(work), took - 4 * MICROSECOND);
     }
 
     #[test]

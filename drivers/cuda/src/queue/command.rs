@@ -43,7 +43,10 @@ pub(super) fn sign(command: &Command<'_>, signature: &mut Signature) {
             launch.blocks.iter().for_each(|count| signature.add((*count).into()));
         }
         Command::Replay(graph) => signature.add(graph.get::<NativeGraph>().id()),
-        Command::Upload { bytes, .. } | Command::Download { bytes, .. } => signature.add(bytes),
+        Command::Upload { src: host, bytes, .. } | Command::Download { dst: host, bytes, .. } => {
+            let is_up = matches!(command, Command::Upload { .. });
+            signature.add(bytes << 2 | u64::from(is_up) << 1 | u64::from(host.pinned));
+        }
         Command::Fill { bytes, .. } | Command::Copy { bytes, .. } => signature.add(!bytes),
         _ => {}
     }
