@@ -7,11 +7,12 @@ pub use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 pub use parking_lot::{Condvar, MutexGuard, RwLock, RwLockReadGuard};
 
-/// How often a contended lock is tried before its thread sleeps, which adds up to about 30 µs.
-const SPINS: u32 = 16;
+/// How often a contended lock is tried before its thread sleeps, which adds up to about 150 µs.
+const SPINS: u32 = 80;
 
 /// `parking_lot`'s mutex, with a longer spin. That one soon yields and sleeps, and waking a thread takes
-/// tens of microseconds, where these locks are held for well under one.
+/// tens of microseconds, where these locks are held for about one. It also hands a busy lock to a sleeper
+/// now and then, so the spin has to outlast a wake-up, or every other thread would go to sleep in turn.
 #[derive(Debug, Default)]
 pub struct Mutex<T>(parking_lot::Mutex<T>);
 
