@@ -10,7 +10,7 @@ use futures::poll;
 use millstream::lang::tile::MatrixMut;
 use millstream::prelude::*;
 use millstream::{DeviceKind, DeviceOptions, Error, StreamOptions};
-use millstream_tests::kernels::{accumulate, endless_copy, increment};
+use millstream_tests::kernels::{accumulate, endless_copy, increment, pick};
 use millstream_tests::{Gate, device, device_with, hardware_turn, heap, is_alone, until_running};
 
 /// Whether an endless kernel leaves the device any room. One core has none to spare.
@@ -79,6 +79,26 @@ async fn requests_allocations_and_captures_are_answered_beside_endless_kernels()
         drop(hog);
         assert_eq!(endless.await.unwrap_err().kind(), ErrorKind::Cancelled);
     }
+}
+
+/// On a GPU, a stream that is this busy gets a submission thread.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn each_of_many_tasks_on_one_stream_gets_its_own_outcomes() {
+    let stream = device().await.stream();
+    let task = async |stream: DeviceStream, task: u32| {
+        let (mut y, mut z) = (stream.zeros(1).await.unwrap(), stream.zeros(1).await.unwrap());
+        for round in 1..=40 {
+            stream.launch(increment(&mut y).over(1)).await.unwrap();
+            if round == task % 64 {
+                let error = stream.launch(pick(1, &y, &mut z).over(1)).await.unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Kernel);
+                assert_eq!(stream.read(&y).await.unwrap(), [round]);
+            }
+        }
+        assert_eq!(stream.read(&y).await.unwrap(), [40]);
+    };
+    let tasks = (0..100).map(|index| tokio::spawn(task(stream.clone(), index)));
+    futures::future::try_join_all(tasks).await.unwrap();
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::stream::Fence;
+use super::submitter::SubmissionThread;
 use super::{Position, Scheduler, StreamId, Ticket, Work};
 use crate::background::BLOCKING_POOL;
 use crate::graph::ReplayPlan;
@@ -144,7 +145,7 @@ impl Effect {
             }
             Self::StartSubmitter(id) => {
                 let scheduler = scheduler.clone();
-                BLOCKING_POOL.detach(move || scheduler.run_submitter(id));
+                BLOCKING_POOL.detach(move || SubmissionThread::arrive(scheduler, id).run());
             }
             Self::Log(error) if error.kind() == ErrorKind::Skipped => {
                 tracing::debug!(%error, "a launch that nobody awaited was skipped");

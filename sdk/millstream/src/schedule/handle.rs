@@ -10,6 +10,7 @@ use super::host::HostWait;
 use super::op::OpId;
 use super::state::State;
 use super::stream::Fence;
+use super::submitter::Mailbox;
 use super::{Origin, Output, Role, Scheduler, StreamId};
 use crate::{Error, LaunchState};
 
@@ -23,6 +24,10 @@ pub(crate) struct Outcome {
     pub(crate) output: Option<Output>,
 }
 
+impl Outcome {
+    const SUCCESS: Self = Self { state: LaunchState::Completed, error: None, output: None };
+}
+
 /// The one claim on an operation's outcome. Dropping it detaches the operation.
 pub(crate) struct Handle(Option<Claim>);
 
@@ -30,6 +35,10 @@ pub(crate) struct Handle(Option<Claim>);
 struct Claim {
     scheduler: Arc<Scheduler>,
     id: OpId,
+    index: u64,
+    /// That of the submission thread which its stream had as it was enqueued.
+    mailbox: Option<Arc<Mailbox>>,
+    was_polled: bool,
     /// What to poll the driver for, which takes no lock of the scheduler's.
     spinning: Option<(Arc<dyn Queue>, Fence)>,
     /// Says which host future waits for the operation.
@@ -44,24 +53,21 @@ impl Handle {
         effects: &mut Effects,
     ) -> Self {
         let op = &mut state.ops[id];
-        // A `sync` that has completed may yet find a failure to report.
-        if op.state == LaunchState::Completed && op.output.is_none() && op.role != Role::Sync {
+        if op.has_only_succeeded() {
             op.flags.has_handle = false;
             state.free_op(id, effects);
             return Self(None);
         }
-        Self(Some(Claim { scheduler: scheduler.clone(), id, spinning: None, waiter: None }))
+        // Work that was refused has no index of its own.
+        let mailbox = state.streams[op.at.stream].mailbox().filter(|_| op.flags.in_stream);
+        let (mailbox, index) = (mailbox.cloned(), op.at.index);
+        let (scheduler, spinning, waiter) = (scheduler.clone(), None, None);
+        Self(Some(Claim { scheduler, id, index, mailbox, was_polled: false, spinning, waiter }))
     }
 
     /// Gives the outcome. The handle must not be used after that.
     pub(crate) fn poll(&mut self, context: &Context<'_>) -> Poll<Outcome> {
-        let Some(claim) = &mut self.0 else {
-            return Poll::Ready(Outcome {
-                state: LaunchState::Completed,
-                error: None,
-                output: None,
-            });
-        };
+        let Some(claim) = &mut self.0 else { return Poll::Ready(Outcome::SUCCESS) };
         let outcome = ready!(claim.poll(context.waker()));
         self.0 = None;
         Poll::Ready(outcome)
@@ -103,7 +109,12 @@ impl Handle {
 
     fn update<T>(&self, change: impl FnOnce(&mut State, OpId, &mut Effects) -> T) -> Option<T> {
         let claim = self.0.as_ref()?;
-        Some(claim.scheduler.update(|state, effects| change(state, claim.id, effects)))
+        Some(claim.scheduler.update(|state, effects| {
+            if let Some(mailbox) = claim.mailbox.as_ref().filter(|_| claim.was_polled) {
+                state.read_mail(mailbox, effects);
+            }
+            change(state, claim.id, effects)
+        }))
     }
 
     /// As `update`, but takes on no other thread's work, and so runs none of the user's code.
@@ -122,7 +133,14 @@ impl Drop for Handle {
 impl Claim {
     /// Goes between the scheduler and the driver until the operation is over or has to be waited for.
     fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
-        let id = self.id;
+        let (id, is_first) = (self.id, !std::mem::replace(&mut self.was_polled, true));
+        if let Some(mailbox) = &self.mailbox {
+            if mailbox.post_release(id, self.index) {
+                return Poll::Ready(Outcome::SUCCESS);
+            } else if is_first && !HostWait::is_needed() && mailbox.post_await(id, waker) {
+                return Poll::Pending;
+            }
+        }
         for round in 0..ROUNDS {
             let (mut polled, mut subscribed) = (None, None);
             if let Some((queue, fence)) = &self.spinning {
@@ -140,6 +158,7 @@ impl Claim {
             }
             self.spinning = None;
             let prepare = |state: &mut State, effects: &mut Effects| {
+                self.mailbox.iter().for_each(|mailbox| state.read_mail(mailbox, effects));
                 polled.inspect(|stream| state.collect(*stream, effects));
                 state.start_awaiting(id, effects);
             };
@@ -181,7 +200,7 @@ impl State {
         wakers.map(|waker| effects.push(Effect::Wake(waker))).count() > 0
     }
 
-    fn start_awaiting(&mut self, id: OpId, effects: &mut Effects) {
+    pub(super) fn start_awaiting(&mut self, id: OpId, effects: &mut Effects) {
         let op = &mut self.ops[id];
         op.waker.take().into_iter().for_each(|waker| effects.push(Effect::DropWaker(waker)));
         if !op.state.is_final() {

@@ -106,6 +106,11 @@ pub(super) struct HostWait {
 }
 
 impl HostWait {
+    /// Whether the caller is a part of a host future.
+    pub(super) fn is_needed() -> bool {
+        inside().is_some()
+    }
+
     /// Records in `wait` that the host future which the caller is a part of, if any, waits for the
     /// operation at `at`.
     ///

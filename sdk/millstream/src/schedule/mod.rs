@@ -32,6 +32,8 @@
 //!   Everything else is an [`Effect`](effects::Effect), which runs after the lock is released.
 //! - **S8.** While a stream has a submission thread, only that thread submits to its queue, and futures
 //!   park without subscribing. As the thread leaves, it subscribes to every unreported value.
+//! - **S9.** A handle that may have left a message for that thread has the messages read before it polls
+//!   again under the lock, cancels, aborts or detaches. The thread reads the last ones as it leaves.
 
 mod batch;
 mod collective;

@@ -131,6 +131,12 @@ impl Op {
         self.failure_state.get_or_insert_default()
     }
 
+    /// Whether it has succeeded, and that is all that its future needs to know. A `sync` that has
+    /// completed may yet find a failure to report.
+    pub(super) fn has_only_succeeded(&self) -> bool {
+        self.state == LaunchState::Completed && self.output.is_none() && self.role != Role::Sync
+    }
+
     /// Fails it for a reason of its own, before it runs.
     pub(super) fn fail(&mut self, error: Error) {
         self.error.get_or_insert(error);

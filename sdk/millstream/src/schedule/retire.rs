@@ -49,6 +49,7 @@ impl State {
     /// Retires the operations at the front of a stream that are over.
     pub(super) fn retire(&mut self, id: StreamId, effects: &mut Effects) {
         self.streams[id].retire_blocker = None;
+        let before = self.streams[id].entries.len();
         while effects.has_budget()
             && let Some(entry) = self.streams[id].first_submitted()
         {
@@ -60,9 +61,9 @@ impl State {
                 self.streams[id].retire_blocker =
                     self.streams.fence(other).filter(|_| is_signalled);
                 self.streams[id].retire_blocker.inspect(|fence| self.subscribe(*fence, effects));
-                return;
+                break;
             } else if !is_signalled {
-                return;
+                break;
             }
             self.streams[id].pop_retired();
             effects.spend();
@@ -75,6 +76,10 @@ impl State {
                 }
                 self.leave_stream(op, error, effects);
             }
+        }
+        let stream = &self.streams[id];
+        if let Some(mailbox) = stream.mailbox().filter(|_| stream.entries.len() < before) {
+            mailbox.announce(stream.last_with_outcome + 1..stream.retired() + 1);
         }
     }
 
@@ -128,6 +133,10 @@ impl State {
             });
         }
         effects.discard(std::mem::replace(&mut op.error, error));
+        if !op.has_only_succeeded() {
+            let last = &mut self.streams[op.at.stream].last_with_outcome;
+            *last = op.at.index.max(*last);
+        }
 
         let (stream, host_bytes, is_limited) = (op.at.stream, op.host_bytes, op.role.is_limited());
         if op.role.is_reported() {

@@ -37,6 +37,7 @@ pub(super) struct State {
     pub(super) window: u64,
     /// How many more streams may have a submission thread.
     pub(super) spare_submitters: usize,
+    pub(super) spare_messages: submitter::SpareMessages,
     /// Room for a queue's report.
     pub(super) failures: Vec<Failure>,
     pub(super) lost: Option<Error>,
@@ -59,6 +60,7 @@ impl State {
             external: 0,
             window: info.window.max(1).into(),
             spare_submitters: submitter::limit(info),
+            spare_messages: Default::default(),
             failures: Vec::new(),
             lost: None,
             is_closed: false,

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::batch::Batch;
 use super::op::OpId;
+use super::submitter::Mailbox;
 use crate::Error;
 
 /// The most failures that a stream keeps for `sync`. Later ones are still counted and logged.
@@ -84,7 +85,7 @@ pub(super) enum Submitter {
     /// Callers still, while a thread is waking.
     Starting,
     /// A [thread of its own](super::submitter), which also polls its queue.
-    Thread,
+    Thread(Arc<Mailbox>),
 }
 
 impl Default for Submitter {
@@ -120,6 +121,8 @@ pub(super) struct StreamState {
     pub(super) last_unbounded: u64,
     /// The last index whose output work that needs valid inputs counts on.
     pub(super) last_relied_on: u64,
+    /// The last index that has ended with more to tell its future than that it succeeded.
+    pub(super) last_with_outcome: u64,
     /// While the stream is being aborted, the last index that the abort has reached.
     pub(super) aborted_to: Option<u64>,
     /// A host future, and the last index here that is known not to wait for it.
@@ -186,8 +189,13 @@ impl StreamState {
         self.load.max(self.polled)
     }
 
+    /// The mailbox of its submission thread, if it has one.
+    pub(super) fn mailbox(&self) -> Option<&Arc<Mailbox>> {
+        if let Submitter::Thread(mailbox) = &self.submitter { Some(mailbox) } else { None }
+    }
+
     pub(super) fn has_thread(&self) -> bool {
-        matches!(self.submitter, Submitter::Thread)
+        self.mailbox().is_some()
     }
 
     /// Whether any of its unretired work may take any time.

@@ -14,6 +14,7 @@ use millstream_driver::{Place, Priority};
 
 use device::{ENDLESS, FAULTY, ModelDriver, ModelShared};
 
+use super::submitter::SubmissionThread;
 use super::{Access, Action, Handle, MemoryId, Scheduler, Settings, StreamId, Work};
 use crate::memory::{Mode, Pool};
 use crate::program::ProgramCell;
@@ -126,17 +127,36 @@ fn two_tasks_on_one_stream_are_both_woken() {
     model(1, two_tasks);
 }
 
+/// Runs `test` while the first stream has a submission thread that takes two turns.
+fn beside_submitter(world: &World, test: impl FnOnce()) {
+    world.scheduler.state.lock().streams[world.streams[0]].holders += 1;
+    let submitter = SubmissionThread::arrive(world.scheduler.clone(), world.streams[0]);
+    let thread = spawn(move || {
+        submitter.take_turn();
+        submitter.take_turn();
+        submitter.leave();
+    });
+    test();
+    thread.join().unwrap();
+}
+
 #[test]
-fn a_task_is_woken_whenever_a_submission_thread_comes_and_goes() {
+fn a_future_gets_its_own_outcome_whenever_the_submission_thread_leaves() {
     model(4, |world| {
-        let stream = world.streams[0];
-        // This is the thread's hold on the stream.
-        world.scheduler.state.lock().streams[stream].holders += 1;
-        let thread = world.beside(move |world| world.scheduler.run_submitter(stream));
-        drop(world.fill(0, 1, Mode::Overwrite));
-        assert_eq!(wait(world.fill(0, 2, Mode::Update)), Ok(()));
-        thread.join().unwrap();
-        assert_eq!(world.ran(), [1, 2]);
+        beside_submitter(world, || {
+            let (faulty, good) = (world.fill(0, FAULTY, Mode::Read), world.fill(0, 2, Mode::Read));
+            assert_eq!(wait(good), Ok(()));
+            assert_eq!(wait(faulty), Err((ErrorKind::Kernel, ErrorKind::Kernel)));
+        });
+    });
+}
+
+#[test]
+fn a_handle_may_be_dropped_before_the_submission_thread_reads_its_message() {
+    model(4, |world| {
+        beside_submitter(world, || {
+            let _ = world.fill(0, 1, Mode::Read).poll(&Context::from_waker(Waker::noop()));
+        });
     });
 }
 
