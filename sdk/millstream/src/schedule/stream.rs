@@ -184,9 +184,10 @@ impl StreamState {
     }
 
     /// How many operations its callers are not done with. Those that are over count while their tasks
-    /// wait for a busy executor.
+    /// wait for a busy executor. Those that nobody awaits count half, since one caller's run of launches
+    /// has to be longer to make up for its sleeping through the end.
     pub(super) fn outstanding(&self) -> usize {
-        self.load.max(self.polled)
+        self.polled.max(self.load / 2)
     }
 
     /// The mailbox of its submission thread, if it has one.
