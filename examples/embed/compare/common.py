@@ -1,12 +1,15 @@
 """What the comparisons share: ONNX Runtime's model, and finding Millstream's programs."""
 
-import os
-import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "compare"))
+from programs import build as build
+from programs import require as require
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -14,14 +17,6 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-3
 
 Embeddings = npt.NDArray[np.float32]
 Ids = npt.NDArray[np.int64]
-
-
-def build(example: str) -> str:
-    """Builds one of the workspace's examples for release, and returns its path."""
-    root = Path(__file__).resolve().parents[3]
-    command = ["cargo", "build", "--release", "-p", "millstream-embed", "--example", example]
-    subprocess.run(command, cwd=root, check=True)
-    return str(root / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples" / example)
 
 
 def onnx_runtime(threads: int) -> Callable[[Ids], Embeddings]:
@@ -59,9 +54,3 @@ def difference(found: Embeddings, wanted: Embeddings, half: bool = False) -> flo
         largest <= (HALF_TOLERANCE if half else TOLERANCE), f"the embeddings differ by {largest}"
     )
     return largest
-
-
-def require(holds: bool, otherwise: str) -> None:
-    """Ends the program with a message unless `holds`."""
-    if not holds:
-        raise SystemExit(f"FAILED: {otherwise}")

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "compare"))
+from programs import build as build
+from programs import require as require
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Logits = npt.NDArray[np.float32]
-
-
-def build(example: str) -> str:
-    """Builds one of this package's examples for release, and returns its path."""
-    root = Path(__file__).resolve().parents[3]
-    command = ["cargo", "build", "--release", "-p", "millstream-generate", "--example", example]
-    subprocess.run(command, cwd=root, check=True)
-    return str(root / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples" / example)
-
-
-def require(holds: bool, otherwise: str) -> None:
-    """Ends the program with a message unless `holds`."""
-    if not holds:
-        raise SystemExit(f"FAILED: {otherwise}")
 
 
 class Bench:
