@@ -21,12 +21,14 @@ const PIECE: usize = 1024;
 pub(crate) struct Builtins {
     arm: Function,
     fill: Function,
+    copy: Function,
 }
 
 impl Builtins {
     pub(crate) fn load(context: &Context) -> Result<Self> {
         let module = load(context, concat!(include_str!("builtins.ptx"), "\0").as_bytes())?;
-        Ok(Self { arm: find(context, module, c"arm")?, fill: find(context, module, c"fill")? })
+        let find = |name| find(context, module, name);
+        Ok(Self { arm: find(c"arm")?, fill: find(c"fill")?, copy: find(c"copy")? })
     }
 
     /// Gives `take` the step that makes fault slots unclaimed and points them at their records.
@@ -37,6 +39,16 @@ impl Builtins {
     ) -> Result<()> {
         let arguments = [&slots, &records, &count].map(|word| ptr::from_ref(word).cast());
         take(launch(self.arm, count.div_ceil(THREADS.into()), &arguments))
+    }
+
+    /// Gives `take` the step that copies some `u32`s without a copy engine. `dst` may be pinned memory.
+    pub(crate) fn copy(
+        &self,
+        [dst, src, count]: [u64; 3],
+        take: impl FnOnce(Step<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let arguments = [&dst, &src, &count].map(|word| ptr::from_ref(word).cast());
+        take(launch(self.copy, count.div_ceil(THREADS.into()).max(1), &arguments))
     }
 
     /// The number of steps that a fill with this pattern takes.

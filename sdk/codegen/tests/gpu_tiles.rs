@@ -68,10 +68,11 @@ fn an_arithmetic_that_the_card_lacks_stays_off_its_tensor_cores() {
 }
 
 #[test]
-fn the_first_tiles_are_prefetched_before_the_wait_for_the_last_kernel_and_loaded_after_it() {
+fn the_first_tiles_can_be_loaded_both_before_and_after_the_wait_for_the_last_kernel() {
     let text = ptx(&product(Number::Bf16, 64, Arithmetic::Hopper, true), 90, 13_000).unwrap();
-    let order = ["bulk.prefetch.tensor", "griddepcontrol.wait", "cp.async.bulk.tensor"];
-    assert!(order.map(|name| text.find(name).unwrap()).is_sorted(), "{text}");
+    let (before, after) = text.split_once("griddepcontrol.wait").unwrap();
+    assert!([before, after].iter().all(|part| part.contains("cp.async.bulk.tensor")), "{text}");
+    assert!(!before.contains("wgmma.mma") && !before.contains("st.global"), "{text}");
 }
 
 #[test]

@@ -17,7 +17,8 @@ pub struct GpuLaunch {
     pub waits: bool,
     /// The bytes of dynamic shared memory for each block.
     pub shared_bytes: u32,
-    /// The parameters that follow the argument words.
+    /// The parameters that follow the argument words. If there are any, a `u64` follows them, with a bit
+    /// for each that says its matrix may be read before the grids that the launch depends on have ended.
     pub tensor_maps: Vec<TensorMap>,
 }
 

@@ -190,7 +190,8 @@ pub mod limits {
 /// doesn't set the stop word itself, but the record's word at [`abi::STOP_REQUEST`], which polls relay.
 /// Threads that have failed read up to [`abi::FAULT_PADDING`] bytes from the fault word's
 /// address in place of their slices. From `sm_90` on, code waits for the grids that it depends on
-/// before it touches memory, so any launch may be a programmatic dependent one.
+/// before it touches memory, but for [what the launch exempts](crate::GpuLaunch::tensor_maps). So any
+/// launch may be a programmatic dependent one.
 ///
 /// On the CPU, the entry point is an [`abi::CpuEntry`], and the stop word is an `AtomicU32`. There,
 /// and in the interpreter, a fault word of 0 is a launch that nothing else can stop.

@@ -202,3 +202,29 @@ async fn a_bad_page_or_a_short_page_table_is_a_fault_with_its_line() -> Result<(
     }
     stream.device().health()
 }
+
+#[tokio::test]
+async fn a_product_in_a_graph_sees_what_the_products_before_it_wrote() -> Result<()> {
+    const ORDER: usize = 2 * SIDE;
+    let (stream, size) = (stream().await, [ORDER; 2]);
+    let shifts = |row, column| i32::from((column + 1) % ORDER == row);
+    let shift = Padded::<f32>::new(&stream, size, Layout::ROWS, shifts).await?;
+    let mut x = Padded::<f32>::of_noise(&stream, size, Layout::ROWS, 1).await?;
+    let mut y = Padded::<f32>::blank(&stream, size, Layout::ROWS).await?;
+    let record = async |s: DeviceStream| {
+        let multiply = |a: &Padded<f32>, b: &Padded<f32>, c: &mut Padded<f32>| {
+            let call = product::<f32, SIDE, SIDE, STEP>(a.view(), b.view(), c.view_mut());
+            s.launch(call.grid([2, 2], 128));
+        };
+        // The shift may be loaded while the product before is running, and the other factor may not.
+        for _ in 0..2 {
+            multiply(&x, &shift, &mut y);
+            multiply(&shift, &y, &mut x);
+        }
+        Ok(())
+    };
+    let graph = stream.capture(record).await?;
+    stream.replay(&graph);
+    stream.replay(&graph);
+    x.holds(&stream, |row, column| noise(1, (row + ORDER - 4) % ORDER, (column + 4) % ORDER)).await
+}

@@ -4,9 +4,11 @@ use std::ffi::CString;
 use std::ptr;
 
 use millstream_driver::{Address, Error, GpuResources, Result};
+use millstream_ir::tile::TileOp;
 use millstream_ir::{Coarsening, CompileError, GpuLaunch, Kernel, Param, Stmt, Variant, abi};
 
 use super::module::{self, LoadedKernel};
+use super::overlap::{Settled, Slices};
 use super::tensor_map;
 use crate::device::Device;
 use crate::library::types::Attribute;
@@ -34,17 +36,26 @@ fn c_string(text: impl Into<Vec<u8>>) -> Result<CString> {
     CString::new(text).map_err(|error| CompileError::Internal(error.to_string()).into())
 }
 
+/// Whether a loop works on tiles element by element but reduces none, as one that decodes weights does.
+/// Its blocks leave a multiprocessor half idle, so they gain more from starting beside another's.
+fn decodes_factors(kernel: &Kernel) -> bool {
+    let maps = |stmt: &Stmt| matches!(stmt.tile_op(), Some(TileOp::Map(_)));
+    kernel.any(|stmt| matches!(stmt, Stmt::Loop(_)) && stmt.any(&maps))
+        && !kernel.any(|stmt| matches!(stmt.tile_op(), Some(TileOp::Reduce { .. })))
+}
+
 pub(crate) struct Native {
     entry: LoadedKernel,
     variant: Variant,
     needs: GpuLaunch,
+    slices: Slices,
     pub(crate) has_loops: bool,
     /// The blocks that the device runs at once.
     resident_blocks: u32,
-    /// The shared memory to ask for if each block could have a multiprocessor to itself. A launch that
-    /// starts early fills the first multiprocessors to fall idle, and two blocks of a product that share
-    /// one take twice as long. Asking for over half of its memory keeps them apart.
-    unshared_bytes: u32,
+    /// The shared memory to ask for if the blocks come to 1, 2 or 3 for each multiprocessor. A launch that
+    /// starts early fills the first multiprocessors to fall idle, and a product takes as long as its
+    /// fullest one. Asking for so much that no further block fits keeps them even.
+    spread_bytes: [u32; 3],
     /// The blocks along x whose work one block can do.
     coarsening_factor: u32,
     /// The words that hold the addresses which must be aligned for that.
@@ -74,14 +85,17 @@ impl Native {
             return Err(CompileError::Limit { what: "threads in a block", needed, limit }.into());
         }
         let (mut per_unit, shared) = (0, needs.shared_bytes);
-        let over_half = device.hardware.info.shared_memory as u32 / 2 + 1024;
-        let is_product = !needs.tensor_maps.is_empty();
         let fixed = entry.attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-        let unshared_bytes =
-            shared.max(if is_product { over_half.saturating_sub(fixed) } else { 0 });
+        let is_spread = !needs.tensor_maps.is_empty() && !decodes_factors(kernel);
+        let spread_bytes = [1, 2, 3].map(|blocks| {
+            let too_much = device.hardware.info.shared_memory as u32 / (blocks + 1) + 1024;
+            shared.max(if is_spread { too_much.saturating_sub(fixed) } else { 0 })
+        });
         if shared > 0 {
-            let (which, most) =
-                (Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, unshared_bytes as i32);
+            let (which, most) = (
+                Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                spread_bytes[0] as i32,
+            );
             // SAFETY: the function is loaded.
             unsafe { device.context.set_function_attribute(entry.function, which, most) }?;
         }
@@ -96,12 +110,13 @@ impl Native {
         let params = kernel.params.iter().zip(abi::offsets(&kernel.params));
         Ok(Self {
             entry,
+            slices: Slices::new(&kernel.params),
             coarsening_factor: coarsening.map_or(1, |coarsening| coarsening.factor),
             aligned_words: params.filter_map(must_be_aligned).collect(),
             variant,
             needs,
             has_loops: kernel.any(|stmt| matches!(stmt, Stmt::Loop(_))),
-            unshared_bytes,
+            spread_bytes,
             resident_blocks: per_unit.max(1) as u32 * device.hardware.info.units,
         })
     }
@@ -120,21 +135,10 @@ impl Native {
         Ok(resources)
     }
 
-    /// Gives `take` the launch on these words, with the fault slot at `slot`.
+    /// The hardware blocks of a launch on `words`.
     #[inline]
-    pub(crate) fn launch(
-        &self,
-        words: &[u64],
-        slot: Address,
-        take: impl FnOnce(Step<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let mut arguments: ArgumentPointers =
-            words.iter().map(|at| ptr::from_ref(at).cast()).collect();
-        arguments[abi::FAULT] = ptr::from_ref(&slot).cast();
-        let encode = |&map| tensor_map::encode(self.entry.device.context, map, words);
-        let maps = self.needs.tensor_maps.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        arguments.extend(maps.iter().map(|map| ptr::from_ref(map).cast()));
-        let grid = if self.variant.geometry.is_looped() {
+    fn grid(&self, words: &[u64]) -> [u32; 3] {
+        if self.variant.geometry.is_looped() {
             [self.resident_blocks, 1, 1]
         } else {
             let size = std::array::from_fn(|axis| words[abi::SIZE + axis]);
@@ -146,14 +150,40 @@ impl Native {
                 && self.aligned_words.iter().all(|&word| words[word].is_multiple_of(widest));
             let [x, y, z] = blocks.map(|blocks| blocks as u32);
             [if coarsens { x.div_ceil(factor) } else { x }, y, z]
-        };
+        }
+    }
+
+    /// What is settled for a launch on `words` that depends only on a launch of `other` on `theirs`.
+    pub(crate) fn settled(&self, words: &[u64], other: &Self, theirs: &[u64]) -> Settled {
+        self.slices.settled(&self.needs.tensor_maps, words, &other.slices, theirs)
+    }
+
+    /// Gives `take` the launch on these words, with the fault slot at `slot`.
+    #[inline]
+    pub(crate) fn launch(
+        &self,
+        words: &[u64],
+        slot: Address,
+        settled: Settled,
+        take: impl FnOnce(Step<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut arguments: ArgumentPointers =
+            words.iter().map(|at| ptr::from_ref(at).cast()).collect();
+        arguments[abi::FAULT] = ptr::from_ref(&slot).cast();
+        let encode = |&map| tensor_map::encode(self.entry.device.context, map, words);
+        let maps = self.needs.tensor_maps.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        arguments.extend(maps.iter().map(|map| ptr::from_ref(map).cast()));
+        if !maps.is_empty() {
+            arguments.push(ptr::from_ref(&settled).cast());
+        }
+        let grid = self.grid(words);
         let blocks: u64 = grid.map(u64::from).iter().product();
-        let is_one_wave = blocks <= self.entry.device.hardware.info.units.into();
+        let each = blocks.div_ceil(self.entry.device.hardware.info.units.into()).max(1) as usize;
         take(Step::Launch(Launch {
             function: self.entry.function,
             grid,
             block: self.variant.block,
-            shared_bytes: if is_one_wave { self.unshared_bytes } else { self.needs.shared_bytes },
+            shared_bytes: *self.spread_bytes.get(each - 1).unwrap_or(&self.needs.shared_bytes),
             arguments: &arguments,
             waits: self.needs.waits,
         }))

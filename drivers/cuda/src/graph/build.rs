@@ -232,7 +232,13 @@ impl<'a> Builder<'a> {
                     ends.blocks = step.blocks().filter(|_| ends.nodes.is_empty());
                     self.add_step(step, before).map(|node| ends.nodes.push(node))
                 };
-                steps(self.device, command, || self.faults.slot(self.owner_nodes.len()), add)?;
+                steps(
+                    self.device,
+                    self.nodes,
+                    &self.nodes[index],
+                    || self.faults.slot(self.owner_nodes.len()),
+                    add,
+                )?;
                 self.steps.extend_from_slice(&ends.nodes);
                 if matches!(command, Command::Launch { .. }) {
                     self.owner_nodes.push(ends.nodes[0]);

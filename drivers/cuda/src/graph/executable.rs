@@ -45,7 +45,7 @@ impl Executable {
         let mut slots = self.areas.lock().named_slots().map(|slot| self.faults.slot(slot));
         nodes.iter().try_for_each(|node| {
             let set = |step: Step<'_>| handles.next().map_or(Ok(()), |it| self.set(*it, step));
-            steps(self.device, node.command, || slots.next().unwrap_or_default(), set)
+            steps(self.device, nodes, node, || slots.next().unwrap_or_default(), set)
         })
     }
 

@@ -18,7 +18,7 @@ use self::executable::Executable;
 use self::shape::Shape;
 use self::spares::MOST_SPARE_NODES;
 pub(crate) use self::spares::Spares;
-use crate::code::Native;
+use crate::code::{Native, Settled};
 use crate::device::Device;
 use crate::library::types::{GraphNode, Stream};
 
@@ -37,6 +37,7 @@ struct KernelLaunch {
     node: GraphNode,
     program: Program,
     words: Box<[u64]>,
+    settled: Settled,
 }
 
 impl NativeGraph {
@@ -78,7 +79,8 @@ impl NativeGraph {
             (&executable.slot_owners, executable.areas.lock().shares_slots);
         let keep = |&(at, node): &(u32, GraphNode)| match nodes[at as usize].command {
             Command::Launch { program, words } if !shares_slots => {
-                Some(KernelLaunch { node, program: program.clone(), words: words.into() })
+                let settled = shape::settled(nodes, &nodes[at as usize]);
+                Some(KernelLaunch { node, program: program.clone(), words: words.into(), settled })
             }
             _ => None,
         };
@@ -127,9 +129,12 @@ impl NativeGraph {
     /// Has later replays use the slots from `first_slot` on. Those that are queued keep theirs.
     fn retarget(&self, first_slot: usize) -> Result<()> {
         self.retargeted.iter().zip(first_slot..).try_for_each(|(launch, slot)| {
-            let (KernelLaunch { node, program, words }, executable) = (launch, &self.executable);
+            let (KernelLaunch { node, program, words, settled }, executable) =
+                (launch, &self.executable);
             let slot = executable.faults.slot(slot);
-            program.get::<Native>().launch(words, slot, |step| executable.set(*node, step))
+            program
+                .get::<Native>()
+                .launch(words, slot, *settled, |step| executable.set(*node, step))
         })
     }
 

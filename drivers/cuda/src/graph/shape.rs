@@ -2,7 +2,7 @@
 
 use millstream_driver::{Address, Command, Error, Node, Result};
 
-use crate::code::{Foreign, Native};
+use crate::code::{Foreign, Native, Settled};
 use crate::device::Device;
 use crate::library::types::Function;
 use crate::step::Step;
@@ -31,7 +31,7 @@ impl Shape {
     pub(super) fn of(device: &Device, nodes: &[Node<'_>]) -> Option<Self> {
         let mut features = Vec::with_capacity(3 * nodes.len());
         let mut blocks = Vec::with_capacity(nodes.len());
-        for &Node { command, after, .. } in nodes {
+        for node @ &Node { after, .. } in nodes {
             features.push(Feature::Node);
             features.extend(after.iter().map(|&at| Feature::After(at)));
             let before = if let [only] = *after { blocks[only as usize] } else { None };
@@ -48,26 +48,42 @@ impl Shape {
                 });
                 Ok(())
             };
-            steps(device, command, || 0, add).ok()?;
+            steps(device, nodes, node, || 0, add).ok()?;
             blocks.push(own);
         }
         Some(Self(features))
     }
 }
 
-/// Gives `take` the steps of a node, which don't depend on each other. `slot` gives a launch's fault slot.
+/// The matrices that `node`, which is one of `nodes`, may load while the node before it runs.
+pub(super) fn settled(nodes: &[Node<'_>], node: &Node<'_>) -> Settled {
+    let before = if let [only] = *node.after { Some(nodes[only as usize].command) } else { None };
+    match (node.command, before) {
+        (
+            Command::Launch { program, words },
+            Some(Command::Launch { program: other, words: theirs }),
+        ) => program.get::<Native>().settled(words, other.get(), theirs),
+        _ => Settled::default(),
+    }
+}
+
+/// Gives `take` the steps of one of `nodes`, which don't depend on each other. `slot` gives a launch's
+/// fault slot.
 pub(super) fn steps(
     device: &Device,
-    command: Command<'_>,
+    nodes: &[Node<'_>],
+    node: &Node<'_>,
     slot: impl FnOnce() -> Address,
     mut take: impl FnMut(Step<'_>) -> Result<()>,
 ) -> Result<()> {
-    match command {
+    match node.command {
         Command::Marker => Ok(()),
-        Command::Launch { program, words } => program.get::<Native>().launch(words, slot(), take),
+        Command::Launch { program, words } => {
+            program.get::<Native>().launch(words, slot(), settled(nodes, node), take)
+        }
         Command::Foreign(launch) => Foreign::launch(launch, take),
         Command::Fill { dst, bytes, pattern } => device.builtins.fill(dst, bytes, pattern, take),
         Command::Copy { src, dst, bytes } => take(Step::Copy { src, dst, bytes }),
-        _ => Err(Error::Unsupported(format!("a CUDA graph can't hold {command:?}"))),
+        command => Err(Error::Unsupported(format!("a CUDA graph can't hold {command:?}"))),
     }
 }

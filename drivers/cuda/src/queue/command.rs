@@ -2,13 +2,14 @@
 
 use std::ptr;
 
-use millstream_driver::{Command, Error, Refusal, Result, Submission};
+use millstream_driver::{Address, Command, Error, Refusal, Result, Submission};
 use millstream_ir::abi;
 
 use super::native::Completion;
+use super::submit::Channel;
 use super::{CudaQueue, NativeStream};
 use crate::builtins::Builtins;
-use crate::code::{Foreign, Native};
+use crate::code::{Foreign, Native, Settled};
 use crate::forecast::Signature;
 use crate::graph::NativeGraph;
 use crate::library::types::Stream;
@@ -62,6 +63,7 @@ impl CudaQueue {
         &self,
         native: &mut NativeStream,
         submission: &Submission<'_>,
+        channel: Channel,
     ) -> Result<Option<BlockingJob>, Refusal> {
         let Submission { value, command, .. } = *submission;
         let (device, stream) = (self.device, native.stream);
@@ -77,7 +79,7 @@ impl CudaQueue {
             Command::Launch { program, words } => {
                 // SAFETY: the runtime leaves at most a window of values unreported.
                 let slot = unsafe { native.prepare_slot(value) }?;
-                program.get::<Native>().launch(words, slot, put)?;
+                program.get::<Native>().launch(words, slot, Settled::default(), put)?;
             }
             Command::Foreign(launch) => Foreign::launch(launch, put)?,
             Command::Fill { dst, bytes, pattern } if Builtins::fill_steps(pattern) > SMALL_FILL => {
@@ -107,7 +109,7 @@ impl CudaQueue {
                 let direction = if is_up { Direction::Up } else { Direction::Down };
                 let transfer = Transfer { direction, host, device: address, bytes: bytes as usize };
                 // SAFETY: the caller vouches for both ranges.
-                return unsafe { self.transfer(native, submission, transfer) };
+                return unsafe { self.transfer(native, submission, transfer, channel) };
             }
             // SAFETY: the runtime keeps the timestamp until the value is reported.
             Command::Timestamp(timestamp) => unsafe {
@@ -158,6 +160,7 @@ impl CudaQueue {
         native: &mut NativeStream,
         submission: &Submission<'_>,
         transfer: Transfer,
+        channel: Channel,
     ) -> Result<Option<BlockingJob>, Refusal> {
         let (device, Transfer { direction, host, bytes, .. }) = (self.device, transfer);
         let is_small = !host.pinned && bytes <= SMALL_TRANSFER;
@@ -178,7 +181,13 @@ impl CudaQueue {
             if is_small && direction == Direction::Up {
                 ptr::copy_nonoverlapping(host.pointer(), pinned, bytes);
             }
-            transfer.issue(device.context, native.stream, pinned, (0, bytes))?;
+            if let (Direction::Down, Channel::Compute) = (direction, channel) {
+                let put = |step: Step<'_>| step.issue(device.context, native.stream, false);
+                let to = pinned.expose_provenance() as Address;
+                device.builtins.copy([to, transfer.device, bytes as u64 / 4], put)?;
+            } else {
+                transfer.issue(device.context, native.stream, pinned, (0, bytes))?;
+            }
         }
         let completion = block.map(|block| match direction {
             Direction::Up => Completion::Release(block),

@@ -20,6 +20,9 @@ const FAIR_SHARE: u64 = 4;
 /// The largest upload that the driver writes into a compute channel, without a copy engine.
 const INLINE_UPLOAD: u64 = 32 << 10;
 
+/// The largest download that a kernel makes, where a copy engine's would have to wait on the host.
+const KERNEL_DOWNLOAD: u64 = 64 << 10;
+
 /// How often a thread that keeps submitting queries the device, if someone waits and if nobody does.
 const QUERY_WHILE_SUBSCRIBED: Nanos = 20 * MICROSECOND;
 const QUERY_OTHERWISE: Nanos = 200 * MICROSECOND;
@@ -42,8 +45,19 @@ impl Channel {
     /// How many queues may block one. An H100 has eight compute channels, and four for copies each way.
     pub(super) const SHARES: [usize; 2] = [6, 2];
 
-    fn of(command: &Command<'_>) -> Self {
+    /// The channel for a command, given whether it comes straight after a replay that may be running.
+    fn of(command: &Command<'_>, follows_replay: bool) -> Self {
         match *command {
+            // Held on the host, it would hold up the rest of its stream, and leave the device idle. The
+            // replay already counts as blocking a compute channel.
+            Command::Download { src, dst, bytes }
+                if follows_replay
+                    && !dst.pinned
+                    && bytes <= KERNEL_DOWNLOAD
+                    && (src | bytes).is_multiple_of(4) =>
+            {
+                Self::Compute
+            }
             Command::Download { .. } => Self::Copy,
             Command::Upload { bytes, .. } if bytes > INLINE_UPLOAD => Self::Copy,
             _ => Self::Compute,
@@ -97,14 +111,14 @@ impl CudaQueue {
     ) -> Result<(), Refusal> {
         let Submission { value, waits, command, previous_is_awaited } = *submission;
         debug_assert_eq!(value, native.accepted + 1, "Q1: values are accepted in order");
-        self.admit(native, submission)?;
+        let channel = self.admit(native, submission)?;
         let is_replay = matches!(command, Command::Replay(_));
         if previous_is_awaited {
             native.fence()?;
         }
         let waited = waits.iter().try_for_each(|wait| Self::wait_for(native, wait));
         // SAFETY: the caller vouches for the command.
-        let issued = waited.and_then(|()| unsafe { self.issue(native, submission) });
+        let issued = waited.and_then(|()| unsafe { self.issue(native, submission, channel) });
         let lent =
             issued.and_then(|job| Ok(job.map_or(Ok(()), |job| self.lend(native, value, job))?));
         if lent.is_err() && !waits.is_empty() {
@@ -143,8 +157,12 @@ impl CudaQueue {
         Ok(())
     }
 
-    /// Decides whether a command may go on the device now.
-    fn admit(&self, native: &mut NativeStream, submission: &Submission<'_>) -> Result<(), Refusal> {
+    /// Decides whether a command may go on the device now, and through which channel.
+    fn admit(
+        &self,
+        native: &mut NativeStream,
+        submission: &Submission<'_>,
+    ) -> Result<Channel, Refusal> {
         if native.is_lent {
             return Err(Refusal::Busy);
         }
@@ -153,7 +171,12 @@ impl CudaQueue {
         if is_over_limit && native.accepted - signalled >= FAIR_SHARE {
             return Err(Refusal::TooEarly);
         }
-        let (has_waits, channel) = (!submission.waits.is_empty(), Channel::of(&submission.command));
+        let follows_replay = matches!(
+            native.completions.back(),
+            Some((value, Completion::Replay { .. })) if *value == native.accepted && *value > signalled
+        );
+        let has_waits = !submission.waits.is_empty();
+        let channel = Channel::of(&submission.command, follows_replay && !has_waits);
         if matches!(channel, Channel::Copy) && (has_waits || native.last_endless > signalled) {
             return Err(Refusal::TooEarly);
         }
@@ -168,7 +191,7 @@ impl CudaQueue {
                 return Err(Refusal::TooEarly);
             }
         }
-        Ok(())
+        Ok(channel)
     }
 
     /// Makes a stream wait for a value of another queue.

@@ -114,7 +114,7 @@ fn memset(dst: u64, value: u32, width: u32, count: usize) -> Op {
     repeat(dst, width.into(), count as u64, value.to_le_bytes()[..width as usize].to_vec())
 }
 
-const KERNELS: [&CStr; 3] = [c"arm", c"fill", c"ms_probe"];
+const KERNELS: [&CStr; 4] = [c"arm", c"fill", c"ms_probe", c"copy"];
 
 fn kernel(function: usize, blocks: u32, arguments: *const *const c_void) -> Op {
     let argument = |index| unsafe { *arguments.add(index) };
@@ -124,6 +124,9 @@ fn kernel(function: usize, blocks: u32, arguments: *const *const c_void) -> Op {
         return always(move || unsafe {
             (0..third).for_each(|n| *at(first + 32 * n) = [0, second + 64 * n]);
         });
+    }
+    if KERNELS[function] == c"copy" {
+        return copy(first, second, 4 * third as usize);
     }
     if function == 1 {
         let bytes: u32 = [3, 4].map(|n| unsafe { *argument(n).cast::<u32>() }).iter().product();

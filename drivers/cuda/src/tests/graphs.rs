@@ -2,6 +2,7 @@ use futures::executor::block_on;
 use millstream_driver::{Address, Cause, Command, Driver, Failure, Graph, Node, Refusal};
 
 use super::fake::FAULTY;
+use super::queues::host;
 use super::{Gpu, cell, peek, words};
 
 /// A chain that copies `input` to `work`, then appends `length` zeros to it.
@@ -218,4 +219,21 @@ fn a_driver_without_conditional_nodes_leaves_loops_to_the_runtime() {
         stoppable: true,
     });
     assert!(block_on(gpu.driver.graph(&nodes)).unwrap().is_none());
+}
+
+#[test]
+fn only_a_small_download_goes_on_the_device_behind_a_replay() {
+    let (gpu, work) = (Gpu::new(), cell(0));
+    let (graph, mut client) = (chain(&gpu, cell(7), work, 1), gpu.client());
+    let (mut small, mut large) = ([0; 8], vec![0; 128 << 10]);
+    gpu.state().held = true;
+    client.submit(Command::Replay(&graph));
+    let download = Command::Download { src: work, dst: host(&mut small), bytes: 8 };
+    assert_eq!(client.offer(download, &[]), Ok(()));
+    let (src, dst) = (gpu.allocate(large.len()), host(&mut large));
+    let download = Command::Download { src, dst, bytes: 128 << 10 };
+    assert_eq!(client.offer(download, &[]), Err(Refusal::TooEarly));
+    gpu.state().held = false;
+    assert_eq!(client.finish(), Ok(Vec::new()));
+    assert_eq!(u64::from_le_bytes(small), 70);
 }

@@ -10,7 +10,7 @@ use super::fake::FAULTY;
 use super::{Gpu, VARIANT, cell, empty_kernel, peek, words};
 use crate::hardware::WINDOW;
 
-fn host(bytes: &mut [u8]) -> Host {
+pub(super) fn host(bytes: &mut [u8]) -> Host {
     Host { address: bytes.as_mut_ptr().expose_provenance(), pinned: false }
 }
 

@@ -15,16 +15,19 @@ impl Emitter<'_> {
     /// Waits for the kernel before this one, and then lets the next one start and wait. In the other
     /// order, a whole queue of kernels would take up the device behind a slow one.
     pub(super) fn overlap_with_neighbours(&mut self) {
+        let mut first = None;
         if self.has_pipelines() && !self.variant.geometry.is_looped() {
             self.locate_block();
-            self.prefetch_first_stages();
+            first = self.first_pipeline();
         }
+        first.iter().for_each(|first| self.start_settled_loads(first));
         let text = format!(
             "{{ .reg .b32 x, y; .reg .pred few; mov.u32 x, %nctaid.x; mov.u32 y, %nctaid.y; \
              mul.lo.u32 x, x, y; setp.lt.u32 few, x, {MANY_BLOCKS}; \
              griddepcontrol.wait; @few griddepcontrol.launch_dependents; }}"
         );
         self.f.statement(format_args!(r#"call void asm sideeffect "{text}", "~{{memory}}"()"#));
+        first.iter().for_each(|first| self.start_unsettled_loads(first));
     }
 
     /// Runs the kernel's body for each block that this hardware block stands for.

@@ -98,7 +98,8 @@ pub(crate) fn module(
     let stop = StopState::new(&mut f, kernel, polling, coarsening.is_some());
     let has_long_loop = variant.geometry.is_looped() || stop.has_polled_loop(&kernel.body);
     let Arrays { addresses, dynamic, dynamic_bytes } = Arrays::new(&mut f, kernel);
-    let tiles = Tiles::new(kernel, selector, dynamic, dynamic_bytes);
+    let settled = f.register(Ty::from(Scalar::U64));
+    let tiles = Tiles::new(kernel, selector, (dynamic, dynamic_bytes), settled);
     within("bytes of shared memory", tiles.shared_bytes().into(), gpu.shared_bytes().into())?;
     let mut emitter = Emitter {
         kernel,
@@ -150,20 +151,21 @@ pub(crate) fn module(
         tensor_maps: emitter.tiles.tensor_maps,
     };
     let maps = launch.tensor_maps.len();
-    let parameter_bytes = (8 * words.len()).next_multiple_of(64) + maps * TensorMap::BYTES;
+    let parameter_bytes = (8 * words.len()).next_multiple_of(64)
+        + maps * TensorMap::BYTES
+        + 8 * usize::from(maps > 0);
     within("bytes of arguments", parameter_bytes as u64, PARAMETER_BYTES as u64)?;
     let map = format!(", ptr byval([{} x i8]) align 64", TensorMap::BYTES);
+    let tiles_params =
+        if maps > 0 { format!("{}, {settled}", map.repeat(maps)) } else { String::new() };
 
     let (mut f, symbol) = (emitter.f, abi::symbol(&kernel.name));
     let [x, y, z] = variant.block;
     let shape = format!(r#"!"reqntidx", i32 {x}, !"reqntidy", i32 {y}, !"reqntidz", i32 {z}"#);
     let notes =
         f.metadata(|_| format!(r#"!{{ptr @{symbol}, !"kernel", i32 1, {shape}{registers}}}"#));
-    let signature = format!(
-        "ptx_kernel void @{symbol}({}{}) convergent nounwind",
-        list(&words),
-        map.repeat(maps)
-    );
+    let signature =
+        format!("ptx_kernel void @{symbol}({}{}) convergent nounwind", list(&words), tiles_params);
     Ok((f.finish(&signature, &format!("!nvvm.annotations = !{{!{notes}}}\n")), launch))
 }
 

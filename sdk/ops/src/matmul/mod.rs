@@ -205,9 +205,9 @@ where
             let has_few = largest < 4 * device.units as usize;
             &tilings[usize::from(has_few && device.pack_target.is_none())..]
         } else if const { size_of::<T>() == 4 } {
-            // One block of the largest hasn't the warps to keep a multiprocessor busy.
+            // It takes two blocks of the largest to keep a multiprocessor busy, so an odd one costs double.
             tilings! {
-                128 x 128 x 32, 128, false, |waves, _| waves > 1;
+                128 x 128 x 32, 128, false, |waves: usize, _| waves.is_multiple_of(2) || waves > 6;
                 64 x 64 x 32, 128, false;
                 16 x 32 x 64, 128, false;
             }
@@ -221,7 +221,7 @@ where
         } else {
             let tilings: &[Tiling<'a, Self>] = tilings! {
                 128 x 256 x 64, 256, false;
-                128 x 128 x 64, 256, false;
+                128 x 128 x 64, 256, false, |waves, _| waves > 1;
                 64 x 128 x 128, 128, false, |waves, _| waves == 1;
                 64 x 128 x 64, 128, false;
                 64 x 64 x 64, 128, false;

@@ -169,6 +169,11 @@ impl SharedLayout {
         self.row_bytes().min(128)
     }
 
+    /// The rows and columns of a panel.
+    pub(super) fn panel(self) -> [u32; 2] {
+        [self.ty.shape[0], self.panel_width() / self.element_bytes()]
+    }
+
     /// The bytes from one panel to the next. A swizzle's period is 8 rows.
     pub(super) fn panel_bytes(self) -> u32 {
         self.ty.shape[0].max(8) * self.panel_width()

@@ -12,6 +12,7 @@
 //!    thread has failed or stopped, the rest exit there, and none waits for it.
 //! 3. The thread that starts TMA's copies waits for them before it exits, for whatever reason.
 
+mod early_loads;
 mod layout;
 mod liveness;
 mod map;
@@ -19,7 +20,6 @@ mod mma_sync;
 mod packed_halves;
 mod pipeline;
 mod placement;
-mod prefetch;
 mod scalar_product;
 mod schedule;
 mod select;
@@ -32,7 +32,7 @@ use millstream_ir::tile::{TileId, TileOp};
 use millstream_ir::{Kernel, Scalar, TensorMap, Value};
 
 use self::layout::{Index, RegisterLayout, SharedLayout};
-use self::pipeline::Ring;
+use self::pipeline::{Lookahead, Ring};
 use self::placement::Placement;
 use self::schedule::Schedule;
 use self::select::Method;
@@ -62,17 +62,26 @@ pub(super) struct Tiles {
     running_sums: Vec<TileId>,
     /// The state of each pipeline, by its loop's counter.
     rings: BTreeMap<Value, Ring>,
+    /// Where the first pipeline's loads have got to, if they were started ahead of its loop.
+    started: Option<Lookahead>,
     /// For the element of a map that is being emitted: its position, and its thread's own element of
     /// each tile that it reads from registers.
     positions: HashMap<Value, Index>,
     held: HashMap<TileId, Val>,
     /// What the launch has to describe to TMA, as further parameters.
     pub(super) tensor_maps: Vec<TensorMap>,
+    /// The parameter after those: a bit for each whose matrix can be read before the last kernel ends.
+    settled: Val,
 }
 
 impl Tiles {
     /// Plans the tiles of a kernel whose own arrays take the first `taken` bytes of `shared`.
-    pub(super) fn new(kernel: &Kernel, selector: Selector, shared: Val, taken: u32) -> Self {
+    pub(super) fn new(
+        kernel: &Kernel,
+        selector: Selector,
+        (shared, taken): (Val, u32),
+        settled: Val,
+    ) -> Self {
         let placement = Placement::new(kernel, selector);
         Self {
             schedule: Schedule::new(kernel, selector, &placement, taken),
@@ -85,9 +94,11 @@ impl Tiles {
             staged: HashMap::new(),
             running_sums: Vec::new(),
             rings: BTreeMap::new(),
+            started: None,
             positions: HashMap::new(),
             held: HashMap::new(),
             tensor_maps: Vec::new(),
+            settled,
         }
     }
 

@@ -21,7 +21,7 @@ use millstream_ir::{Binary, Counter, Loop, Memory, Op, Param, Scalar, TensorMap,
 
 use super::Emitter;
 use super::schedule::{BARRIER_BYTES, Pipeline};
-use crate::text::{Hint, Place, Slot, Val};
+use crate::text::{Function, Hint, Place, Slot, Val};
 
 /// Where a pipeline has got to. It outlasts the loop, since an `mbarrier`'s phase does.
 #[derive(Clone, Copy, Debug)]
@@ -36,12 +36,28 @@ pub(super) struct Ring {
 }
 
 /// The iteration that the next stage is filled for.
-#[derive(Clone, Copy)]
-struct Lookahead {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lookahead {
     counter: Counter,
     count: Slot,
     /// Whether the loop has such an iteration.
     exists: Slot,
+}
+
+impl Ring {
+    /// A copy for starting some of the first stages' loads. This ring counts a stage once it has them all.
+    pub(super) fn uncounted(self, f: &mut Function) -> Self {
+        Self { filled: f.slot_with(Val::u32(0)), in_flight: f.slot_with(Val::u32(0)), ..self }
+    }
+}
+
+/// Which of an iteration's loads are started.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Loads {
+    All,
+    /// Those whose matrices the kernel before this one doesn't write.
+    Settled,
+    Unsettled,
 }
 
 impl Emitter<'_> {
@@ -107,20 +123,20 @@ impl Emitter<'_> {
     pub(in crate::gpu) fn pipelined_loop(&mut self, repeat: &Loop, stays_whole: bool) {
         let counter = repeat.counter.expect("a pipelined loop has a counter");
         let pipeline = &self.tiles.schedule.pipelines[&counter.value].clone();
-        let (ring, stages) = (self.tiles.rings[&counter.value], self.tiles.schedule.stages);
+        let (ring, distance) = (self.tiles.rings[&counter.value], self.distance(pipeline));
         let is_overlapped = !pipeline.running_sums.is_empty();
-        let distance = if self.uses_tma() && !is_overlapped { stages } else { stages - 1 };
         let [start, end, step] = [counter.start, counter.end, counter.step].map(|v| self.value(v));
 
         // Whatever had the ring's memory before has been read by the time the block is here.
         self.barrier();
+        let started = self.tiles.started.take_if(|ahead| ahead.counter.value == counter.value);
+        let ahead =
+            started.unwrap_or_else(|| self.start_pipeline(pipeline, ring, counter, Loads::All));
         let (slots, any, done) =
             (self.slots(&repeat.params), self.f.lt(start, end), self.f.block());
         self.assign(&slots, &repeat.first);
         self.f.require(any, done, Hint::Likely);
-        let [count, ahead, exists] = [start, start, Val::TRUE].map(|first| self.f.slot_with(first));
-        let ahead = Lookahead { counter, count: ahead, exists };
-        self.counted_loop(distance, |this, _| this.fill_stage(pipeline, ring, ahead));
+        let count = self.f.slot_with(start);
 
         let back_edge = self.open_loop(repeat, 1);
         let head = self.f.loop_head();
@@ -128,7 +144,7 @@ impl Emitter<'_> {
         if !self.uses_tma() {
             self.f.ptx_effect(&format!("cp.async.wait_group {};", distance - 1), &[]);
             self.barrier();
-            self.fill_stage(pipeline, ring, ahead);
+            self.fill_stage(pipeline, ring, ahead, Loads::All);
         }
         let stage = self.take_stage(pipeline, ring);
         for &(tile, _, offset) in &pipeline.loads {
@@ -144,7 +160,7 @@ impl Emitter<'_> {
                 self.wait_for_wgmmas(pipeline.running_sums.len());
             }
             self.barrier();
-            self.fill_stage(pipeline, ring, ahead);
+            self.fill_stage(pipeline, ring, ahead, Loads::All);
         }
         let (more, next) = self.f.count_on(now, end, step);
         self.f.set(count, next);
@@ -160,12 +176,34 @@ impl Emitter<'_> {
         self.bind(&repeat.results, &slots);
     }
 
+    /// How many iterations ahead the loads run.
+    fn distance(&self, pipeline: &Pipeline) -> u32 {
+        let refills_at_once = self.uses_tma() && pipeline.running_sums.is_empty();
+        self.tiles.schedule.stages - u32::from(!refills_at_once)
+    }
+
+    /// Starts the loads of a loop's first iterations.
+    pub(super) fn start_pipeline(
+        &mut self,
+        pipeline: &Pipeline,
+        ring: Ring,
+        counter: Counter,
+        loads: Loads,
+    ) -> Lookahead {
+        let (start, end) = (self.value(counter.start), self.value(counter.end));
+        let [count, exists] = [start, self.f.lt(start, end)].map(|first| self.f.slot_with(first));
+        let ahead = Lookahead { counter, count, exists };
+        let distance = self.distance(pipeline);
+        self.counted_loop(distance, |this, _| this.fill_stage(pipeline, ring, ahead, loads));
+        ahead
+    }
+
     pub(super) fn uses_tma(&self) -> bool {
         self.tiles.selector.gpu.has_wgmma
     }
 
     /// Whether this is the thread that sets up `mbarrier`s and starts TMA's copies.
-    pub(super) fn is_leader(&mut self) -> Val {
+    fn is_leader(&mut self) -> Val {
         let thread = self.thread_index();
         self.f.eq(thread, Val::u32(0))
     }
@@ -213,7 +251,7 @@ impl Emitter<'_> {
     }
 
     /// Starts the loads of the next iteration that has none yet, if there is one.
-    fn fill_stage(&mut self, pipeline: &Pipeline, ring: Ring, ahead: Lookahead) {
+    fn fill_stage(&mut self, pipeline: &Pipeline, ring: Ring, ahead: Lookahead, loads: Loads) {
         let [end, step] = [ahead.counter.end, ahead.counter.step].map(|bound| self.value(bound));
         let (exists, done) = (self.f.get(ahead.exists), self.f.block());
         self.f.require(exists, done, Hint::Likely);
@@ -229,6 +267,8 @@ impl Emitter<'_> {
                 self.start_copy(tile, to, bounds);
                 continue;
             }
+            let (is_wanted, next) = (self.is_among(loads, tile, window), self.f.block());
+            self.f.require(is_wanted, next, Hint::None);
             let (barrier, is_leader) = (self.mbarrier(pipeline, stage), self.is_leader());
             let is_cut = self.is_cut_short(window, tile, bounds.inside);
             let is_whole = self.f.not(is_cut);
@@ -242,6 +282,7 @@ impl Emitter<'_> {
                 );
             };
             self.either(suits_tma, |this| this.start_tma(tile, window, to, barrier), by_threads);
+            self.f.enter(next);
         }
         self.f.update(ring.in_flight, Binary::Add, Val::u32(1));
         let (more, next) = self.f.count_on(count, end, step);
@@ -254,7 +295,7 @@ impl Emitter<'_> {
     }
 
     /// Defines the values that give the loads their windows in the iteration for `count`.
-    pub(super) fn define_iteration(&mut self, pipeline: &Pipeline, counter: Counter, count: Val) {
+    fn define_iteration(&mut self, pipeline: &Pipeline, counter: Counter, count: Val) {
         let [start, step] = [counter.start, counter.step].map(|bound| self.value(bound));
         self.define(counter.value, count.counting(start, step));
         for &(value, op) in &pipeline.prelude {
@@ -301,23 +342,39 @@ impl Emitter<'_> {
         is_cut
     }
 
-    /// PTX that declares the register `map`, and gives it the address of the tensor map for a load.
-    pub(super) fn tensor_map(&mut self, tile: TileId, window: Window) -> String {
+    /// Whether a load is one of `loads`.
+    fn is_among(&mut self, loads: Loads, tile: TileId, window: Window) -> Val {
+        // A kernel with over 32 maps is refused later, for the size of its parameters.
+        let bit = Val::u64(1 << (self.tensor_map_number(tile, window) % 64));
+        let own = self.f.and(self.tiles.settled, bit);
+        match loads {
+            Loads::All => Val::TRUE,
+            Loads::Settled => self.f.eq(own, bit),
+            Loads::Unsettled => self.f.ne(own, bit),
+        }
+    }
+
+    /// The place of a load's tensor map among the kernel's.
+    fn tensor_map_number(&mut self, tile: TileId, window: Window) -> usize {
         let layout = self.shared_layout(tile);
-        let panel = [layout.ty.shape[0], layout.panel_width() / layout.element_bytes()];
         let word = self.offsets[window.matrix.slice as usize] as u32;
-        let map = TensorMap { word, element_bytes: layout.element_bytes(), panel };
+        let map = TensorMap { word, element_bytes: layout.element_bytes(), panel: layout.panel() };
         let maps = &mut self.tiles.tensor_maps;
-        let number = maps.iter().position(|known| *known == map).unwrap_or_else(|| {
+        maps.iter().position(|known| *known == map).unwrap_or_else(|| {
             maps.push(map);
             maps.len() - 1
-        });
-        let (symbol, param) = (abi::symbol(&self.kernel.name), self.words.len() + number);
+        })
+    }
+
+    /// PTX that declares the register `map`, and gives it the address of the tensor map for a load.
+    fn tensor_map(&mut self, tile: TileId, window: Window) -> String {
+        let param = self.words.len() + self.tensor_map_number(tile, window);
+        let symbol = abi::symbol(&self.kernel.name);
         format!(".reg .b64 map; mov.b64 map, {symbol}_param_{param}; cvta.param.u64 map, map;")
     }
 
     /// A window's first row and column, as TMA's 32-bit coordinates.
-    pub(super) fn tma_origin(&mut self, window: Window) -> [Val; 2] {
+    fn tma_origin(&mut self, window: Window) -> [Val; 2] {
         window.origin.map(|origin| {
             let near =
                 self.f.binary(Binary::Min, self.value(origin), Val::u64(Matrix::ALIGNED_SIDE));
@@ -328,7 +385,7 @@ impl Emitter<'_> {
     /// Has TMA copy a tile, a panel at a time. What is past the matrix's edges becomes zeros.
     fn start_tma(&mut self, tile: TileId, window: Window, to: Val, barrier: Val) {
         let (layout, map) = (self.shared_layout(tile), self.tensor_map(tile, window));
-        let (rows, columns) = (layout.ty.shape[0], layout.panel_width() / layout.element_bytes());
+        let [rows, columns] = layout.panel();
         let [row, column] = self.tma_origin(window);
         let mut text = format!(
             "{{ {map} .reg .b32 x; \

@@ -57,7 +57,8 @@ impl Schedule {
     ///
     /// Two blocks on a multiprocessor hide each other's stalls, so that comes first if the registers
     /// allow it and a useful pipeline still fits. A kernel that reduces tiles, as a softmax does,
-    /// stalls so often that it gains from four.
+    /// stalls so often that it gains from four. So does a product by multiply-adds, which needs warps
+    /// more than stages.
     pub(super) fn new(
         kernel: &Kernel,
         selector: Selector,
@@ -83,11 +84,11 @@ impl Schedule {
         let factors = if has_scalar_product { FACTOR_REGISTERS } else { 0 };
         let registers = lives.peak_registers(kernel, selector, placement) + factors;
         let reduces = kernel.any(|stmt| matches!(stmt.tile_op(), Some(TileOp::Reduce { .. })));
-        let mut choices = [(4, useful_stages), (2, useful_stages)]
+        let gains = |blocks| blocks == 2 || has_scalar_product || (blocks == 4 && reduces);
+        let mut choices = [4, 3, 2]
             .into_iter()
-            .filter(|&(blocks, _)| {
-                (blocks == 2 || reduces) && selector.has_registers(blocks, registers)
-            })
+            .filter(|&blocks| gains(blocks) && selector.has_registers(blocks, registers))
+            .map(|blocks| (blocks, useful_stages))
             .chain([(1, 2)]);
         let deepest = choices.find_map(|(blocks, least_stages)| {
             let budget = (selector.gpu.shared_bytes() + RESERVED_BYTES) / blocks - RESERVED_BYTES;

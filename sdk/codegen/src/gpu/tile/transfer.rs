@@ -8,7 +8,7 @@ use super::layout::Index;
 use crate::text::{Hint, Place, Ty, Val};
 
 /// The bytes that one `cp.async`, or one widest store, moves.
-pub(super) const CHUNK_BYTES: u32 = Matrix::ALIGNMENT as u32;
+const CHUNK_BYTES: u32 = Matrix::ALIGNMENT as u32;
 /// How many copies a thread has in flight, in each iteration of a loop that makes them.
 const BATCH: u32 = 16;
 
@@ -106,8 +106,9 @@ impl Emitter<'_> {
             if self.tiles.selector.gpu.has_mma_sync() { bounds.is_aligned } else { Val::FALSE };
         let (layout, bytes) = (self.shared_layout(tile), bounds.scalar.bytes());
         let by_chunks = |this: &mut Self| {
-            let is_rare = this.tiles.selector.gpu.has_wgmma;
-            let thread = if is_rare { this.pinned_thread_index() } else { this.thread_index() };
+            // Where TMA fills the pipelines, a copy by threads inside a loop is only its fallback.
+            let thread =
+                if this.uses_tma() { this.pinned_thread_index() } else { this.thread_index() };
             this.share_out(tile, CHUNK_BYTES / bytes, thread, |this, batch| {
                 for &position in batch {
                     let (address, inside) = this.locate(bounds, position);
