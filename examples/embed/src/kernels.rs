@@ -23,9 +23,26 @@ const HELD: usize = VECTORS / 32;
 /// A token's id and its place in its text, padded to the size of a [`Sequence`].
 pub(crate) type Token = [u32; 4];
 
+/// The GELU of `x`.
 #[device_fn]
-pub(crate) fn gelu(x: f32) -> f32 {
-    0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())
+pub(crate) fn gelu<T: Float>(x: f32) -> T {
+    let is_single = size_of::<T>() == 4;
+    T::from_f32(if is_single {
+        0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())
+    } else {
+        x * rough_cdf(x)
+    })
+}
+
+/// The normal distribution's CDF, by a polynomial that leaves a GELU within 6e-5. That is enough for
+/// `f16`, and takes far fewer instructions than `erf`.
+#[device_fn]
+fn rough_cdf(x: f32) -> f32 {
+    let x = x.clamp(-4.25, 4.25);
+    let term = |higher: f32, coefficient: f32| higher.mul_add(x * x, coefficient);
+    let high = term(term(term(6.549_492e-11, -6.159_572_4e-9), 2.549_452e-7), -6.189_505_3e-6);
+    let middle = term(term(term(high, 9.973_496e-5), -0.001_150_377_3), 0.009_971_808);
+    x.mul_add(term(term(middle, -0.066_632_49), 0.399_091_7), 0.5)
 }
 
 /// Looks up each token's word and position. It runs over `[VECTORS, tokens]`.

@@ -147,7 +147,7 @@ impl<T: Feature> Network<T> {
             normalize(&layer.attention_norm, update, x);
 
             let inner = self.wide.slice_mut(..count * INNER);
-            let activate = device_closure!(|sum: f32, _: usize, _: usize| T::from_f32(gelu(sum)));
+            let activate = device_closure!(|sum: f32, _: usize, _: usize| gelu::<T>(sum));
             layer.expand.apply(s, x, inner, plain.epilogue(activate)).await?;
             layer.shrink.apply(s, inner, update, plain).await?;
             normalize(&layer.output_norm, update, x);
