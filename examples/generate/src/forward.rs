@@ -4,10 +4,11 @@ use millstream::prelude::*;
 use millstream::{DeviceKind, Result};
 use millstream_ops::{AttentionOptions, Sequence, attention};
 
-use crate::kernels::attention::{InputsArgument, attend_call, rotate_and_cache, rotations};
-use crate::kernels::features::{add_and_normalize, look_up, normalizing_threads, swiglu};
+use crate::kernels::attention::{InputsArgument, attend_call, rotate_and_cache};
+use crate::kernels::features::look_up;
 use crate::kernels::sampling::{self, sample};
-use crate::kernels::{PAGE, Row, cast, cast_mut};
+use crate::kernels::{PAGE, Row, cast, cast_mut, fused};
+use crate::residual::Residual;
 use crate::weights::Weights;
 use crate::{Config, Options};
 
@@ -39,6 +40,7 @@ pub(crate) struct State {
     pub(crate) logits: Buffer<f32>,
     rotations: Buffer<[f32; 2]>,
     residual: Buffer<f32>,
+    squares: Buffer<f32>,
     update: Buffer<bf16>,
     normalized: Buffer<bf16>,
     qkv: Buffer<bf16>,
@@ -51,7 +53,7 @@ pub(crate) struct State {
 impl State {
     pub(crate) async fn new(s: &DeviceStream, config: &Config, options: Options) -> Result<Self> {
         let (rows, heads) =
-            (options.max_batch.max(options.chunk).max(LEAST_GPU_ROWS), config.heads);
+            (fused::height(options.max_batch).max(options.chunk).max(LEAST_GPU_ROWS), config.heads);
         let mut cache = Vec::new();
         for _ in 0..config.layers {
             cache.push(s.zeros(2 * options.pages() * PAGE * heads.key_width()).await?);
@@ -64,6 +66,7 @@ impl State {
             logits: s.zeros(options.max_batch * config.vocabulary).await?,
             rotations: s.zeros(rows * heads.size / 2).await?,
             residual: s.zeros(rows * config.width).await?,
+            squares: s.zeros(rows * fused::parts(config.width)).await?,
             update: s.zeros(rows * config.width).await?,
             normalized: s.zeros(rows * config.width).await?,
             qkv: s.zeros(rows * heads.qkv_width()).await?,
@@ -86,8 +89,13 @@ impl State {
         let &Config { vocabulary, width, inner, heads, epsilon, .. } = config;
         let (rows, pages) = (self.rows.slice(..count), self.pages.slice(..));
         let device = s.device().info().kind;
-        let height = if device == DeviceKind::Cpu { count } else { count.max(LEAST_GPU_ROWS) };
-        let residual = self.residual.slice_mut(..height * width);
+        let is_fused = phase == Phase::Decode && weights.head.is_fused;
+        let height = match device {
+            _ if is_fused => fused::height(count),
+            DeviceKind::Cpu => count,
+            _ => count.max(LEAST_GPU_ROWS),
+        };
+        let (sum, squares) = (self.residual.slice_mut(..height * width), &mut self.squares);
         let [update, normalized, qkv, queries, attended, gate_up, gated] = [
             (&mut self.update, width),
             (&mut self.normalized, width),
@@ -98,23 +106,24 @@ impl State {
             (&mut self.gated, inner),
         ]
         .map(|(matrix, columns)| matrix.slice_mut(..height * columns));
-        let normalize = |norm: &Slice<bf16>,
-                         update: &Slice<bf16>,
-                         sum: &mut Slice<f32>,
-                         to: &mut Slice<bf16>| {
-            let call =
-                add_and_normalize(epsilon, cast(norm), cast(update), cast_mut(sum), cast_mut(to));
-            s.launch(call.grid(update.len() / width, normalizing_threads(width)));
-        };
 
-        let (table, sampled) = (cast(&weights.embeddings), &self.sampled);
-        let call = look_up(width / 4, rows, sampled, table, cast_mut(residual), cast_mut(update));
-        s.launch(call.over([width / 4, count]));
         let turns = self.rotations.slice_mut(..count * heads.size / 2);
-        s.launch(rotations(rows, &weights.frequencies, turns).over([heads.size / 2, count]));
-        for (layer, cache) in weights.layers.iter().zip(&mut self.cache) {
-            normalize(&layer.attention_norm, update, residual, normalized);
-            layer.qkv.apply(s, normalized, qkv).await?;
+        let call = look_up(
+            width / 4,
+            rows,
+            &self.sampled,
+            cast(&weights.embeddings),
+            &weights.frequencies,
+            cast_mut(sum),
+            cast_mut(update),
+            turns,
+        );
+        s.launch(call.over([width / 4, count]));
+        let mut residual =
+            Residual { s, width, epsilon, is_fused, sum, update, normalized, squares, parts: 0 };
+        residual.normalize(weights.norm_before(0));
+        for (number, (layer, cache)) in weights.layers.iter().zip(&mut self.cache).enumerate() {
+            residual.project(&layer.qkv, qkv).await?;
             let (keys, values) = cache.split_at_mut(pages.len() * PAGE * heads.key_width());
             let inputs = InputsArgument { heads, rows, pages, rotations: turns, qkv };
             if phase == Phase::Decode {
@@ -135,20 +144,18 @@ impl State {
                 let options = AttentionOptions::new(heads.size).causal().paged(pages, PAGE);
                 attention(s, q, k, v, out, options.sequences(&self.sequence, count)).await?;
             }
-            layer.output.apply(s, attended, update).await?;
-
-            normalize(&layer.feed_forward_norm, update, residual, normalized);
-            layer.gate_up.apply(s, normalized, gate_up).await?;
-            s.launch(swiglu(inner / 4, cast(gate_up), cast_mut(gated)).over([inner / 4, height]));
-            layer.down.apply(s, gated, update).await?;
+            residual.add(&layer.output, attended, &layer.feed_forward_norm).await?;
+            residual.gate(&layer.gate_up, gate_up, gated).await?;
+            residual.add(&layer.down, gated, weights.norm_before(number + 1)).await?;
+        }
+        if is_fused {
+            residual.normalize(&weights.norm);
         }
 
         let first = if phase == Phase::Prefill { count - 1 } else { 0 };
-        let (rows, own) = (rows.slice(first..), first * width..count * width);
-        let (update, residual) = (update.slice(own.clone()), residual.slice_mut(own.clone()));
-        let last = normalized.slice_mut(own);
+        let (rows, last) =
+            (rows.slice(first..), residual.normalized.slice(first * width..count * width));
         let logits = self.logits.slice_mut(..rows.len() * vocabulary);
-        normalize(&weights.norm, update, residual, last);
         weights.head.apply(s, last, logits).await?;
         let call = sample(vocabulary, rows, logits, &mut self.sampled);
         s.launch(call.grid(rows.len(), sampling::THREADS)).await

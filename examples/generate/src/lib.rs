@@ -15,6 +15,7 @@ mod forward;
 mod kernels;
 mod llama;
 mod metrics;
+mod residual;
 pub mod service;
 mod tokenizer;
 mod weights;

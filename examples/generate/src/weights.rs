@@ -11,6 +11,7 @@ use millstream_ops::{
 use safetensors::Dtype;
 
 use crate::checkpoint::Checkpoint;
+use crate::kernels::fused::{self, Product};
 use crate::kernels::{cast, cast_mut};
 use crate::{Config, Fatal};
 
@@ -20,6 +21,8 @@ pub(crate) struct Linear {
     inputs: usize,
     outputs: usize,
     weights: Layout,
+    /// Whether the weights and the device suit the [`fused`] kernels.
+    pub(crate) is_fused: bool,
 }
 
 #[derive(Debug)]
@@ -31,6 +34,12 @@ enum Layout {
 }
 
 impl Linear {
+    /// The product with `x`, if the [`fused`] kernels are to make it.
+    pub(crate) fn product<'a>(&'a self, x: &'a Slice<bf16>) -> Option<Product<'a>> {
+        let Layout::Rows(weights) = &self.weights else { return None };
+        self.is_fused.then_some(Product { x, weights, inputs: self.inputs })
+    }
+
     /// Enqueues `y = x · weightsᵀ`, for as many rows as `x` has.
     pub(crate) async fn apply<T: Float>(
         &self,
@@ -75,6 +84,11 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
+    /// The weights of the norm that a layer starts with. The head counts as one more layer.
+    pub(crate) fn norm_before(&self, layer: usize) -> &Slice<bf16> {
+        self.layers.get(layer).map_or(&self.norm, |layer| &layer.attention_norm)
+    }
+
     /// Uploads the weights. The linear layers are quantised unless `bits` is 16.
     pub(crate) async fn load(
         s: &DeviceStream,
@@ -155,15 +169,16 @@ impl Loader<'_> {
 
     async fn prepare(&self, weights: Arc<Buffer<bf16>>, inputs: usize) -> Result<Linear, Fatal> {
         let (s, outputs) = (self.s, weights.len() / inputs);
-        let matrix = weights.matrix(outputs, inputs);
+        let (matrix, device) = (weights.matrix(outputs, inputs), s.device().info());
+        let is_fused = self.bits == 16 && fused::suits(device);
         let weights = if self.bits != 16 {
             Layout::Quantized(quantize(s, matrix.t(), self.bits).await?)
-        } else if s.device().info().kind == DeviceKind::Cpu {
+        } else if device.kind == DeviceKind::Cpu && !is_fused {
             Layout::Packed(pack(s, matrix.t()).await?)
         } else {
             Layout::Rows(weights)
         };
-        Ok(Linear { inputs, outputs, weights })
+        Ok(Linear { inputs, outputs, weights, is_fused })
     }
 
     /// Waits for the copy, so that only one tensor is on the host at a time.

@@ -6,17 +6,23 @@
 //! Features come in *pairs*, two `bf16`s in a `u32`. A pair of a query or key is two features that
 //! turn together, which are half a head apart in the checkpoint's order.
 
+use std::array::from_fn;
+
 use millstream::prelude::*;
 use millstream::{Call, DeviceKind};
 
+use super::features::reciprocal;
 use super::{PADDING, PAGE, Row, cast_mut};
 
 /// The sizes of head that [`attend_call`] has a kernel for.
 pub(crate) const HEAD_SIZES: [usize; 6] = [16, 32, 64, 80, 96, 128];
 
-/// [`attend`] deals a sequence's keys to this many splits, a run of this many at a time.
-const SPLITS: usize = 16;
-const RUN: usize = 16;
+/// [`attend`] deals a sequence's keys to this many warps, in runs of one for each lane.
+const WARPS: usize = 8;
+const RUN: usize = 32;
+
+/// Four pairs, which a lane loads at once.
+type Vector = [u32; 4];
 
 /// The heads of the queries, those of the keys and values, and the features of each.
 #[derive(Clone, Copy, Debug, DeviceValue)]
@@ -46,22 +52,13 @@ impl Heads {
     }
 }
 
-/// The sine and cosine that turn each pair of each row. It runs over `[pairs in a head, rows]`.
-#[kernel]
-pub(crate) fn rotations(rows: &[Row], frequencies: &[f32], #[out] rotations: &mut [[f32; 2]]) {
-    let (pair, row) = (global_id().x, global_id().y);
-    let position = rows[row].position;
-    let angle = if position == PADDING { 0.0 } else { position as f32 * frequencies[pair] };
-    rotations[row * frequencies.len() + pair] = angle.sin_cos().into();
-}
-
 /// What the kernels of a layer read.
 #[derive(Clone, Copy, DeviceValue)]
 pub(crate) struct Inputs<'a> {
     pub(crate) heads: Heads,
     pub(crate) rows: &'a [Row],
     pub(crate) pages: &'a [u32],
-    /// What [`rotations`] gave for these rows.
+    /// The sine and cosine that turn each pair of each row.
     pub(crate) rotations: &'a [[f32; 2]],
     pub(crate) qkv: &'a [bf16],
 }
@@ -137,157 +134,201 @@ pub(crate) fn attend_call<'a>(
     [keys, values, out]: [&'a mut Slice<bf16>; 3],
 ) -> Call<'a> {
     let heads = inputs.heads;
+    // Heads that share a block share its loads, and separate ones finish sooner. No bit depends on that.
+    let is_crowded = device == DeviceKind::Cpu || heads.queries * rows > 256;
+    let shares = |count: &usize| is_crowded && heads.group().is_multiple_of(*count);
+    let together = [4, 3, 2].into_iter().find(shares).unwrap_or(1);
     macro_rules! call {
-        ($pairs:literal, $held:literal) => {
-            attend::<$pairs, $held>(inputs, cast_mut(keys), cast_mut(values), cast_mut(out))
+        ($pairs:literal, $lanes:literal) => {
+            [
+                attend::<$pairs, $lanes, 1>,
+                attend::<$pairs, $lanes, 2>,
+                attend::<$pairs, $lanes, 3>,
+                attend::<$pairs, $lanes, 4>,
+            ][together - 1](inputs, cast_mut(keys), cast_mut(values), cast_mut(out))
         };
     }
     let call = match heads.size {
-        16 => call!(8, 1),
-        32 => call!(16, 1),
-        64 => call!(32, 1),
-        80 => call!(40, 2),
-        96 => call!(48, 2),
-        _ => call!(64, 2),
+        16 => call!(8, 2),
+        32 => call!(16, 4),
+        64 => call!(32, 8),
+        80 => call!(40, 16),
+        96 => call!(48, 16),
+        _ => call!(64, 16),
     };
-    // More warps finish a block sooner, and fewer repeat less of its work. No bit depends on them.
-    let warps = match device {
-        DeviceKind::Cpu => 1,
-        _ if heads.queries * rows <= 128 => SPLITS,
-        _ => 4,
-    };
-    call.grid([heads.group(), heads.keys, rows], [32, warps])
+    call.grid([heads.group() / together, heads.keys, rows], [32, WARPS])
 }
 
-/// This lane's pairs of the `count` heads that are `step` apart in `cache` from `first`, and zeros for
-/// the rest of the run.
+/// Sums each of `shares` over a group of `LANES` lanes, and gives the group's `n`th lane the `n`th sum.
+/// Lanes swap half of what they have left in each round, which takes fewer shuffles than separate sums.
 #[device_fn]
-fn load_run<const PAIRS: usize, const HELD: usize>(
-    cache: &[[u32; PAIRS]],
-    first: usize,
-    [step, count]: [u32; 2],
-) -> [[u32; HELD]; RUN] {
-    let heads = &cache[first..][..((count - 1) * step + 1) as usize];
-    let mut run = [[0; HELD]; RUN];
-    for held in 0..HELD {
-        for key in 0..RUN {
-            let (at, pair) = ((key as u32 * step) as usize, held * 32 + lane_id());
-            if (at < heads.len()) & (pair < PAIRS) {
-                run[key][held] = heads[at][pair];
-            }
-        }
-    }
-    run
-}
-
-/// This lane's share of the dot product of two heads.
-#[device_fn]
-fn dot<const HELD: usize>(query: [u32; HELD], key: [u32; HELD]) -> f32 {
-    let mut sum = 0f32;
-    for held in 0..HELD {
-        let (query, key) = (unpack(query[held]), unpack(key[held]));
-        sum = query[1].mul_add(key[1], query[0].mul_add(key[0], sum));
-    }
-    sum
-}
-
-/// Sums each of `shares` over the warp, and gives each lane sum number `lane % RUN`. Lanes swap half
-/// of what they have left in each round, which takes a fifth of the shuffles of separate sums.
-#[device_fn]
-fn sum_each(mut shares: [f32; RUN]) -> f32 {
-    for round in 1..=RUN.ilog2() {
-        let half = RUN >> round;
+fn sum_each<const LANES: usize>(mut shares: [f32; LANES]) -> f32 {
+    for round in 1..=LANES.ilog2() {
+        let half = LANES >> round;
         for n in 0..half {
             let (low, high) = (shares[n], shares[half + n]);
             let (kept, sent) = if lane_id() & half == 0 { (low, high) } else { (high, low) };
             shares[n] = kept + warp::shuffle_xor(sent, half);
         }
     }
-    shares[0] + warp::shuffle_xor(shares[0], RUN)
+    shares[0]
+}
+
+/// A warp's running softmax for one head. A group of lanes has some keys of each run, and each of its
+/// lanes one vector of their features.
+#[derive(Clone, Copy)]
+struct Softmax {
+    greatest: f32,
+    /// The weights of this lane's own key in each run.
+    total: f32,
+    /// This lane's features of the group's weighted values.
+    sums: [[f32; 2]; 4],
+}
+
+#[device_fn]
+impl Softmax {
+    /// Takes in a run, given the score of this lane's own key, and the group's values.
+    fn add<const LANES: usize>(&mut self, score: f32, values: [Vector; LANES]) {
+        let raised = self.greatest.max(warp::max(score));
+        let (decay, weight) = ((self.greatest - raised).exp(), (score - raised).exp());
+        (self.greatest, self.total) = (raised, self.total.mul_add(decay, weight));
+        self.sums = self.sums.map(|pair| pair.map(|sum| sum * decay));
+        for key in 0..LANES {
+            let weight = warp::shuffle(weight, lane_id() / LANES * LANES + key);
+            let value = values[key].map(unpack);
+            self.sums =
+                from_fn(|pair| from_fn(|n| weight.mul_add(value[pair][n], self.sums[pair][n])));
+        }
+    }
 }
 
 /// Caches each row's key and value, and attends to its whole sequence.
 ///
-/// A block takes one head of one row, and a lane holds `HELD` of a head's `PAIRS` pairs. A warp takes
-/// one split at a time through a running softmax, and the first warp then merges the splits.
+/// A block takes `HEADS` heads of one row that share their keys. A head has `PAIRS` pairs, and a group of
+/// `LANES` lanes has room for them. Each warp takes its runs through a running softmax, and the new token
+/// counts as one more warp's. Then a warp for each head merges those.
 #[kernel]
-fn attend<const PAIRS: usize, const HELD: usize>(
+fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
     inputs: Inputs<'_>,
-    keys: &mut [[u32; PAIRS]],
-    values: &mut [[u32; PAIRS]],
+    keys: &mut [Vector],
+    values: &mut [Vector],
     #[out] out: &mut [[u32; PAIRS]],
 ) {
-    let (key_head, index, lane, warp) = (block_id().y, block_id().z, lane_id(), local_id().y);
+    // The reduction shows the compiler that a warp's lanes all branch the same way.
+    let warp = warp::max(local_id().y as u32) as usize % WARPS;
+    let (key_head, index, lane) = (block_id().y, block_id().z, lane_id());
     let (heads, row) = (inputs.heads, inputs.rows[index]);
-    let (head, position) = (key_head * grid_dim().x + block_id().x, row.position as usize);
-    let [mut query, mut new_key, mut new_value] = [[0u32; HELD]; 3];
-    for held in 0..HELD {
-        if held * 32 + lane < PAIRS {
-            [query[held], new_key[held], new_value[held]] =
-                inputs.pairs(index, [head, key_head], held * 32 + lane, PAIRS);
-        }
-    }
     if row.position == PADDING {
         return;
     }
-    let cached = inputs.cache_row(row, position) * heads.keys + key_head;
+    let first_head = (key_head * grid_dim().x + block_id().x) * HEADS;
+    let (position, vectors) = (row.position as usize, PAIRS / 4);
+    let head_at = |position| (inputs.cache_row(row, position) * heads.keys + key_head) * vectors;
+    // Past the sequence's end, or the head's, a lane reads the last again.
+    let load_run = |start: usize| {
+        let (last, step) = ((position - start).min(RUN) as u32 - 1, (heads.keys * vectors) as u32);
+        let (first, len) = (head_at(start), (last * step) as usize + vectors);
+        let (group, vector) =
+            ((lane / LANES * LANES) as u32, (lane % LANES).min(vectors - 1) as u32);
+        let at = |key: usize| ((group + key as u32).min(last) * step + vector) as usize;
+        let (keys, values) = (&keys[first..][..len], &values[first..][..len]);
+        [from_fn::<_, LANES, _>(|key| keys[at(key)]), from_fn(|key| values[at(key)])]
+    };
+    // The first run is on its way while the queries are turned.
+    let own_start = warp * RUN;
+    let first_run = if own_start < position { load_run(own_start) } else { [[[0; 4]; LANES]; 2] };
+
     let scale = 1.0 / (2.0 * PAIRS as f32).sqrt();
-    let new_score = warp::sum(dot(query, new_key)) * scale;
-
-    let mut softmaxes = shared::<[f32; 2], SPLITS>();
-    let mut partial_sums = shared::<[[[f32; 32]; 2]; HELD], SPLITS>();
-    for split in (warp..SPLITS).step_by(block_dim().y) {
-        // Every split starts from the new token's score, and only the first counts its weight of 1.
-        let mut greatest = new_score;
-        let mut total = if split == 0 { 1f32 } else { 0.0 };
-        let mut sums = new_value.map(|pair| unpack(if split == 0 { pair } else { 0 }));
-        for start in (split * RUN..position).step_by(SPLITS * RUN) {
-            let first = inputs.cache_row(row, start) * heads.keys + key_head;
-            let count = (position - start).min(RUN) as u32;
-            let keys = load_run::<PAIRS, HELD>(keys, first, [heads.keys as u32, count]);
-            let values = load_run::<PAIRS, HELD>(values, first, [heads.keys as u32, count]);
-            let score = sum_each(keys.map(|key| dot(query, key))) * scale;
-            let score = if (lane as u32) < count { score } else { f32::NEG_INFINITY };
-            let raised = greatest.max(warp::max(score));
-            let (decay, weight) = ((greatest - raised).exp(), (score - raised).exp());
-            (greatest, total) = (raised, total.mul_add(decay, warp::sum(weight)));
-            sums = sums.map(|pair| pair.map(|sum| sum * decay));
-            for key in 0..RUN {
-                let weight = warp::shuffle(weight, key);
-                for held in 0..HELD {
-                    let value = unpack(values[key][held]);
-                    sums[held] = std::array::from_fn(|n| weight.mul_add(value[n], sums[held][n]));
-                }
+    let mut queries = shared::<[Vector; LANES], HEADS>();
+    let mut totals = shared::<[[f32; 2]; WARPS + 1], HEADS>();
+    let mut sums = shared::<[[[[f32; 2]; 4]; LANES]; WARPS + 1], HEADS>();
+    let mut newest = shared::<[u32; 2], PAIRS>();
+    if warp < HEADS {
+        let mut score = 0f32;
+        for_own_pairs::<PAIRS>(|pair| {
+            let [query, key, value] =
+                inputs.pairs(index, [first_head + warp, key_head], pair, PAIRS);
+            queries[warp][pair / 4][pair % 4] = query;
+            sums[warp][WARPS][pair / 4][pair % 4] = unpack(value);
+            score += dot([query], [key]);
+            if warp == 0 {
+                newest[pair] = [key, value];
             }
-        }
-
+        });
+        let score = warp::sum(score) * scale;
         if lane == 0 {
-            softmaxes[split] = [greatest, total];
-        }
-        for held in 0..HELD {
-            [partial_sums[split][held][0][lane], partial_sums[split][held][1][lane]] = sums[held];
+            totals[warp][WARPS] = [score, 1.0];
         }
     }
     barrier();
-    if warp != 0 {
-        return;
-    }
-    let [greatest, total] = if lane < SPLITS { softmaxes[lane] } else { [f32::MIN, 0.0] };
-    let decay = (greatest - warp::max(greatest)).exp();
-    let share = decay / warp::sum(total * decay);
-    for held in 0..HELD {
-        let mut mean = [0f32; 2];
-        for other in 0..SPLITS {
-            let share = warp::shuffle(share, other);
-            mean =
-                std::array::from_fn(|n| share.mul_add(partial_sums[other][held][n][lane], mean[n]));
+
+    let mut softmaxes = [Softmax { greatest: f32::MIN, total: 0.0, sums: [[0.0; 2]; 4] }; HEADS];
+    let mut add_run = |start: usize, [keys, values]: [[Vector; LANES]; 2]| {
+        for head in 0..HEADS {
+            let query = queries[head][lane % LANES];
+            let score = sum_each(keys.map(|key| dot(query, key))) * scale;
+            let score = if start + lane < position { score } else { f32::NEG_INFINITY };
+            softmaxes[head].add(score, values);
         }
-        let pair = held * 32 + lane;
-        if pair < PAIRS {
-            out[index * heads.queries + head][pair] = pack(mean);
-            if block_id().x == 0 {
-                (keys[cached][pair], values[cached][pair]) = (new_key[held], new_value[held]);
+    };
+    add_run(own_start, first_run);
+    for start in (own_start + WARPS * RUN..position).step_by(WARPS * RUN) {
+        add_run(start, load_run(start));
+    }
+    let cached = head_at(position);
+    for head in 0..HEADS {
+        let (total, mut own) = (warp::sum(softmaxes[head].total), softmaxes[head].sums);
+        for round in LANES.ilog2()..5 {
+            own = own.map(|pair| pair.map(|sum| sum + warp::shuffle_xor(sum, 1 << round)));
+        }
+        if lane < LANES {
+            sums[head][warp][lane] = own;
+        }
+        if lane == 0 {
+            totals[head][warp] = [softmaxes[head].greatest, total];
+        }
+    }
+    barrier();
+
+    if warp < HEADS {
+        let [greatest, total] = if lane <= WARPS { totals[warp][lane] } else { [f32::MIN, 0.0] };
+        let decay = (greatest - warp::max(greatest)).exp();
+        let decays: [f32; WARPS + 1] = from_fn(|part| warp::shuffle(decay, part));
+        let scale = reciprocal(warp::sum(total * decay));
+        for_own_pairs::<PAIRS>(|pair| {
+            let mut mean = [0f32; 2];
+            for part in 0..=WARPS {
+                mean = from_fn(|n| {
+                    decays[part].mul_add(sums[warp][part][pair / 4][pair % 4][n], mean[n])
+                });
             }
+            out[index * heads.queries + first_head + warp][pair] =
+                pack(mean.map(|sum| sum * scale));
+        });
+    } else if warp == HEADS && block_id().x == 0 {
+        for_own_pairs::<PAIRS>(|pair| {
+            [keys[cached + pair / 4][pair % 4], values[cached + pair / 4][pair % 4]] = newest[pair];
+        });
+    }
+}
+
+/// The dot product of some pairs.
+#[device_fn]
+fn dot<const PAIRS: usize>(query: [u32; PAIRS], key: [u32; PAIRS]) -> f32 {
+    let mut sum = 0f32;
+    for pair in 0..PAIRS {
+        let (query, key) = (unpack(query[pair]), unpack(key[pair]));
+        sum = query[1].mul_add(key[1], query[0].mul_add(key[0], sum));
+    }
+    sum
+}
+
+/// Deals a head's pairs to the lanes of a warp.
+#[device_fn]
+fn for_own_pairs<const PAIRS: usize>(mut visit: impl FnMut(usize)) {
+    for round in 0..PAIRS.div_ceil(32) {
+        if round * 32 + lane_id() < PAIRS {
+            visit(round * 32 + lane_id());
         }
     }
 }

@@ -6,6 +6,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod features;
+pub(crate) mod fused;
 pub(crate) mod sampling;
 
 use millstream::prelude::*;

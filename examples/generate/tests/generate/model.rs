@@ -1,6 +1,6 @@
 //! The forward pass.
 
-use millstream::{Device, ErrorKind};
+use millstream::{Device, DeviceOptions, ErrorKind, MatrixArithmetic};
 use millstream_generate::{Cursor, Llama, Model, Options, Sampling};
 use safetensors::Dtype;
 use serde_json::json;
@@ -36,7 +36,11 @@ async fn run(llama: &mut Llama, prompt: &[u32], steps: usize) -> (Vec<u32>, Vec<
 /// The root mean square of the errors in some logits, whose own is about 1.
 async fn error(checkpoint: &Checkpoint, bits: u32, prompt: usize, steps: usize) -> f64 {
     let mut llama = load(checkpoint, Options { bits, ..OPTIONS }).await.llama;
-    let (tokens, found) = run(&mut llama, &ids(0, prompt), steps).await;
+    error_of(&mut llama, checkpoint, prompt, steps).await
+}
+
+async fn error_of(llama: &mut Llama, checkpoint: &Checkpoint, prompt: usize, steps: usize) -> f64 {
+    let (tokens, found) = run(llama, &ids(0, prompt), steps).await;
     let wanted = checkpoint.logits(&tokens[..tokens.len() - 1], prompt - 1);
     assert_eq!(found.len(), wanted.len());
     let squares =
@@ -100,6 +104,27 @@ async fn the_interpreter_finds_no_race_and_gives_the_same_bits() {
         results.push(run(&mut model.llama, &ids(4, 17), 2).await);
     }
     assert!(results[0] == results[1]);
+}
+
+#[tokio::test]
+async fn the_fused_kernels_match_the_reference_and_repeat_their_bits_in_a_batch_after_a_failure() {
+    let hopper = DeviceOptions::new().matrix_arithmetic(MatrixArithmetic::Hopper);
+    let device = Device::best_with(hopper).await.unwrap();
+    let (checkpoint, options) = (Checkpoint::small(), Options { max_batch: 16, ..OPTIONS });
+    let model = Model::load(&device, checkpoint.save().path(), options).await;
+    let mut llama = model.unwrap().llama;
+    let error = error_of(&mut llama, &checkpoint, 20, 4).await;
+    assert!(error < 0.015, "{error}");
+
+    let (_, alone) = run(&mut llama, &ids(0, 20), 2).await;
+    llama.decode(vec![&mut cursor(0, &[1000])]).await.unwrap();
+    assert_eq!(llama.sampled().await.unwrap_err().root().kind(), ErrorKind::Kernel);
+    llama.recover();
+    let mut own = cursor(0, &[3]);
+    prefill(&mut llama, &mut own, &ids(0, 20), 32).await;
+    let mut batch = Vec::from_iter((1..=8).map(|slot| cursor(slot, &[slot as u32 + 3])));
+    llama.decode(batch.iter_mut().chain([&mut own]).collect()).await.unwrap();
+    assert!(llama.logits(9).await.unwrap()[8 * VOCABULARY..] == alone[VOCABULARY..]);
 }
 
 #[tokio::test]
