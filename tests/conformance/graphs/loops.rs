@@ -202,7 +202,7 @@ async fn a_small_loop_whose_threads_use_each_others_results_is_one_warmed_kernel
         assert_eq!(device.stats().compilations, before + kernels);
 
         stream.fill(distances.slice_mut(..1), 0);
-        for (limit, reached) in [(9, 10), (usize::MAX, len)] {
+        for (limit, reached) in [(9, 10), (len, len)] {
             stream.replay_while(&round, counts.slice(1..), limit);
             let expected = (0..len).map(|at| if at < reached { at as u32 } else { u32::MAX });
             assert_eq!(stream.read(&distances).await?, Vec::from_iter(expected));
@@ -227,11 +227,13 @@ async fn a_loop_that_is_one_kernel_fails_skips_and_stops_as_any_other() -> Resul
     let failing = stream.capture(|s| s.launch(count(4 | 1 << 31, &mut rounds).over(50))).await?;
     let endless = stream.capture(|s| s.launch(count(0, &mut rounds).over(50))).await?;
 
-    let error = stream.replay_while(&failing, &rounds, usize::MAX).await.unwrap_err();
+    let error = stream.replay_while(&failing, &rounds, 1000).await.unwrap_err();
     let message = error.to_string();
     assert!(message.contains("`count` failed: round 4") && message.contains("loops.rs"), "{error}");
-    for (on, kind) in [(&stream, ErrorKind::Skipped), (&limited, ErrorKind::TimedOut)] {
-        let launch = on.replay_while(&endless, &rounds, usize::MAX);
+    for (on, limit, kind) in
+        [(&stream, 1000, ErrorKind::Skipped), (&limited, usize::MAX, ErrorKind::TimedOut)]
+    {
+        let launch = on.replay_while(&endless, &rounds, limit);
         assert_eq!(launch.await.unwrap_err().kind(), kind);
         assert_eq!(stream.read(&rounds).await.unwrap_err().kind(), ErrorKind::Skipped);
         stream.fill(&mut rounds, 0).await?;

@@ -45,7 +45,7 @@ impl StandIn {
             (info.kind, info.units) = (Kind::Cuda, GPU_UNITS);
             info.arithmetic = Arithmetic::of_gpu(card);
             info.shared_memory = shared_bytes.into();
-            info.capabilities.interop = true;
+            (info.capabilities.interop, info.capabilities.hardware_graphs) = (true, true);
         }
         let ptxas = std::env::var_os(PTXAS_VARIABLE).filter(|path| !path.is_empty());
         let ptxas = ptxas.filter(|_| info.kind == Kind::Cuda).map(PathBuf::from);

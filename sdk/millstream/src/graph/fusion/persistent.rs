@@ -18,6 +18,10 @@ use crate::graph::Node;
 use crate::program::{Form, Shape};
 use crate::schedule::{Access, Action};
 
+/// The greatest limit on a device whose graphs the host runs. A block keeps its worker until it ends,
+/// where a loop of nodes lets other streams have it between rounds.
+const MOST_ROUNDS_ON_A_WORKER: u64 = 1024;
+
 /// The launch that runs `body` once, and again while `flag` is not 0, `limit` times at most. Its
 /// failed checks are those of the body's last node. This starts to compile it.
 pub(in crate::graph) fn launch(
@@ -27,7 +31,9 @@ pub(in crate::graph) fn launch(
     limit: u64,
 ) -> Option<Action> {
     let no_temporaries = Lifetimes::default();
-    let group = device.fuses().then(|| group(body, &no_temporaries))??;
+    let may_persist =
+        device.driver().info().capabilities.hardware_graphs || limit <= MOST_ROUNDS_ON_A_WORKER;
+    let group = (device.fuses() && may_persist).then(|| group(body, &no_temporaries))??;
     let holds_flag = |GroupSlice { access, param, .. }: &GroupSlice| {
         matches!(param, Param::Slice { ty: Scalar::U32, .. })
             && access.memory == flag.memory
