@@ -88,9 +88,9 @@ impl State {
     ) -> Result<()> {
         let &Config { vocabulary, width, inner, heads, epsilon, .. } = config;
         let (rows, pages) = (self.rows.slice(..count), self.pages.slice(..));
-        let device = s.device().info().kind;
+        let device = s.device().info();
         let is_fused = phase == Phase::Decode && weights.head.is_fused;
-        let height = match device {
+        let height = match device.kind {
             _ if is_fused => fused::height(count),
             DeviceKind::Cpu => count,
             _ => count.max(LEAST_GPU_ROWS),

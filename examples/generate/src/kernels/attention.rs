@@ -9,7 +9,7 @@
 use std::array::from_fn;
 
 use millstream::prelude::*;
-use millstream::{Call, DeviceKind};
+use millstream::{Call, DeviceInfo, MatrixArithmetic};
 
 use super::features::reciprocal;
 use super::{PADDING, PAGE, Row, cast_mut};
@@ -20,9 +20,6 @@ pub(crate) const HEAD_SIZES: [usize; 6] = [16, 32, 64, 80, 96, 128];
 /// [`attend`] deals a sequence's keys to this many warps, in runs of one for each lane.
 const WARPS: usize = 8;
 const RUN: usize = 32;
-
-/// Four pairs, which a lane loads at once.
-type Vector = [u32; 4];
 
 /// The heads of the queries, those of the keys and values, and the features of each.
 #[derive(Clone, Copy, Debug, DeviceValue)]
@@ -130,31 +127,35 @@ pub(crate) fn rotate_and_cache(
 pub(crate) fn attend_call<'a>(
     inputs: InputsArgument<'a>,
     rows: usize,
-    device: DeviceKind,
+    device: &DeviceInfo,
     [keys, values, out]: [&'a mut Slice<bf16>; 3],
 ) -> Call<'a> {
     let heads = inputs.heads;
     // Heads that share a block share its loads, and separate ones finish sooner. No bit depends on that.
-    let is_crowded = device == DeviceKind::Cpu || heads.queries * rows > 256;
+    let is_crowded = heads.queries * rows > 256;
     let shares = |count: &usize| is_crowded && heads.group().is_multiple_of(*count);
     let together = [4, 3, 2].into_iter().find(shares).unwrap_or(1);
     macro_rules! call {
-        ($pairs:literal, $lanes:literal) => {
+        ($pairs:literal, $held:literal, $lanes:literal) => {
             [
-                attend::<$pairs, $lanes, 1>,
-                attend::<$pairs, $lanes, 2>,
-                attend::<$pairs, $lanes, 3>,
-                attend::<$pairs, $lanes, 4>,
+                attend::<$pairs, $held, $lanes, 1>,
+                attend::<$pairs, $held, $lanes, 2>,
+                attend::<$pairs, $held, $lanes, 3>,
+                attend::<$pairs, $held, $lanes, 4>,
             ][together - 1](inputs, cast_mut(keys), cast_mut(values), cast_mut(out))
         };
     }
-    let call = match heads.size {
-        16 => call!(8, 2),
-        32 => call!(16, 4),
-        64 => call!(32, 8),
-        80 => call!(40, 16),
-        96 => call!(48, 16),
-        _ => call!(64, 16),
+    // A GPU loads fastest if a lane has 16 bytes, and a CPU if a warp has one head. The order of the sums
+    // differs, so the choice follows the arithmetic, which is `Fused` on a CPU unless another is asked for.
+    let call = match (heads.size, device.matrix_arithmetic == MatrixArithmetic::Fused) {
+        (16, _) => call!(8, 4, 2),
+        (32, _) => call!(16, 4, 4),
+        (64, true) => call!(32, 1, 32),
+        (64, false) => call!(32, 4, 8),
+        (80, _) => call!(40, 4, 16),
+        (96, _) => call!(48, 4, 16),
+        (_, true) => call!(64, 2, 32),
+        (_, false) => call!(64, 4, 16),
     };
     call.grid([heads.group() / together, heads.keys, rows], [32, WARPS])
 }
@@ -177,18 +178,18 @@ fn sum_each<const LANES: usize>(mut shares: [f32; LANES]) -> f32 {
 /// A warp's running softmax for one head. A group of lanes has some keys of each run, and each of its
 /// lanes one vector of their features.
 #[derive(Clone, Copy)]
-struct Softmax {
+struct Softmax<const HELD: usize> {
     greatest: f32,
     /// The weights of this lane's own key in each run.
     total: f32,
     /// This lane's features of the group's weighted values.
-    sums: [[f32; 2]; 4],
+    sums: [[f32; 2]; HELD],
 }
 
 #[device_fn]
-impl Softmax {
+impl<const HELD: usize> Softmax<HELD> {
     /// Takes in a run, given the score of this lane's own key, and the group's values.
-    fn add<const LANES: usize>(&mut self, score: f32, values: [Vector; LANES]) {
+    fn add<const LANES: usize>(&mut self, score: f32, values: [[u32; HELD]; LANES]) {
         let raised = self.greatest.max(warp::max(score));
         let (decay, weight) = ((self.greatest - raised).exp(), (score - raised).exp());
         (self.greatest, self.total) = (raised, self.total.mul_add(decay, weight));
@@ -205,13 +206,13 @@ impl Softmax {
 /// Caches each row's key and value, and attends to its whole sequence.
 ///
 /// A block takes `HEADS` heads of one row that share their keys. A head has `PAIRS` pairs, and a group of
-/// `LANES` lanes has room for them. Each warp takes its runs through a running softmax, and the new token
+/// `LANES` lanes, with a vector of `HELD` each, has room for them. Each warp takes its runs through a running softmax, and the new token
 /// counts as one more warp's. Then a warp for each head merges those.
 #[kernel]
-fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
+fn attend<const PAIRS: usize, const HELD: usize, const LANES: usize, const HEADS: usize>(
     inputs: Inputs<'_>,
-    keys: &mut [Vector],
-    values: &mut [Vector],
+    keys: &mut [[u32; HELD]],
+    values: &mut [[u32; HELD]],
     #[out] out: &mut [[u32; PAIRS]],
 ) {
     // The reduction shows the compiler that a warp's lanes all branch the same way.
@@ -222,34 +223,35 @@ fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
         return;
     }
     let first_head = (key_head * grid_dim().x + block_id().x) * HEADS;
-    let (position, vectors) = (row.position as usize, PAIRS / 4);
+    let (position, vectors) = (row.position as usize, PAIRS / HELD);
     let head_at = |position| (inputs.cache_row(row, position) * heads.keys + key_head) * vectors;
+    let own_vector = if vectors < LANES { (lane % LANES).min(vectors - 1) } else { lane % LANES };
     // Past the sequence's end, or the head's, a lane reads the last again.
     let load_run = |start: usize| {
         let (last, step) = ((position - start).min(RUN) as u32 - 1, (heads.keys * vectors) as u32);
         let (first, len) = (head_at(start), (last * step) as usize + vectors);
-        let (group, vector) =
-            ((lane / LANES * LANES) as u32, (lane % LANES).min(vectors - 1) as u32);
+        let (group, vector) = ((lane / LANES * LANES) as u32, own_vector as u32);
         let at = |key: usize| ((group + key as u32).min(last) * step + vector) as usize;
         let (keys, values) = (&keys[first..][..len], &values[first..][..len]);
         [from_fn::<_, LANES, _>(|key| keys[at(key)]), from_fn(|key| values[at(key)])]
     };
-    // The first run is on its way while the queries are turned.
-    let own_start = warp * RUN;
-    let first_run = if own_start < position { load_run(own_start) } else { [[[0; 4]; LANES]; 2] };
+    // With wide loads, the first run is on its way while the queries are turned.
+    let (own_start, is_wide) = (warp * RUN, LANES < RUN);
+    let has_first = is_wide && own_start < position;
+    let first_run = if has_first { load_run(own_start) } else { [[[0; HELD]; LANES]; 2] };
 
     let scale = 1.0 / (2.0 * PAIRS as f32).sqrt();
-    let mut queries = shared::<[Vector; LANES], HEADS>();
+    let mut queries = shared::<[[u32; HELD]; LANES], HEADS>();
     let mut totals = shared::<[[f32; 2]; WARPS + 1], HEADS>();
-    let mut sums = shared::<[[[[f32; 2]; 4]; LANES]; WARPS + 1], HEADS>();
+    let mut sums = shared::<[[[[f32; 2]; HELD]; LANES]; WARPS + 1], HEADS>();
     let mut newest = shared::<[u32; 2], PAIRS>();
     if warp < HEADS {
         let mut score = 0f32;
         for_own_pairs::<PAIRS>(|pair| {
             let [query, key, value] =
                 inputs.pairs(index, [first_head + warp, key_head], pair, PAIRS);
-            queries[warp][pair / 4][pair % 4] = query;
-            sums[warp][WARPS][pair / 4][pair % 4] = unpack(value);
+            queries[warp][pair / HELD][pair % HELD] = query;
+            sums[warp][WARPS][pair / HELD][pair % HELD] = unpack(value);
             score += dot([query], [key]);
             if warp == 0 {
                 newest[pair] = [key, value];
@@ -262,8 +264,9 @@ fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
     }
     barrier();
 
-    let mut softmaxes = [Softmax { greatest: f32::MIN, total: 0.0, sums: [[0.0; 2]; 4] }; HEADS];
-    let mut add_run = |start: usize, [keys, values]: [[Vector; LANES]; 2]| {
+    let mut softmaxes =
+        [Softmax::<HELD> { greatest: f32::MIN, total: 0.0, sums: [[0.0; 2]; HELD] }; HEADS];
+    let mut add_run = |start: usize, [keys, values]: [[[u32; HELD]; LANES]; 2]| {
         for head in 0..HEADS {
             let query = queries[head][lane % LANES];
             let score = sum_each(keys.map(|key| dot(query, key))) * scale;
@@ -271,8 +274,10 @@ fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
             softmaxes[head].add(score, values);
         }
     };
-    add_run(own_start, first_run);
-    for start in (own_start + WARPS * RUN..position).step_by(WARPS * RUN) {
+    if has_first {
+        add_run(own_start, first_run);
+    }
+    for start in (own_start + usize::from(is_wide) * WARPS * RUN..position).step_by(WARPS * RUN) {
         add_run(start, load_run(start));
     }
     let cached = head_at(position);
@@ -299,7 +304,7 @@ fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
             let mut mean = [0f32; 2];
             for part in 0..=WARPS {
                 mean = from_fn(|n| {
-                    decays[part].mul_add(sums[warp][part][pair / 4][pair % 4][n], mean[n])
+                    decays[part].mul_add(sums[warp][part][pair / HELD][pair % HELD][n], mean[n])
                 });
             }
             out[index * heads.queries + first_head + warp][pair] =
@@ -307,7 +312,8 @@ fn attend<const PAIRS: usize, const LANES: usize, const HEADS: usize>(
         });
     } else if warp == HEADS && block_id().x == 0 {
         for_own_pairs::<PAIRS>(|pair| {
-            [keys[cached + pair / 4][pair % 4], values[cached + pair / 4][pair % 4]] = newest[pair];
+            [keys[cached + pair / HELD][pair % HELD], values[cached + pair / HELD][pair % HELD]] =
+                newest[pair];
         });
     }
 }

@@ -185,7 +185,7 @@ fn add<const HELD: usize, const COLUMNS: usize, const DEPTH: usize>(
         }
     }
     let square = sum_over_lanes(square);
-    if is_inside & (local_id().x % LANES == 0) {
+    if is_inside & local_id().x.is_multiple_of(LANES) {
         *squares = square;
     }
 }

@@ -50,9 +50,9 @@ async fn error_of(llama: &mut Llama, checkpoint: &Checkpoint, prompt: usize, ste
 
 #[tokio::test]
 async fn logits_match_a_plain_rust_reference_across_pages_and_runs_of_keys() {
-    for (prompt, steps) in [(1, 20), (254, 5)] {
-        let error = error(&Checkpoint::small(), 16, prompt, steps).await;
-        assert!(error < 0.015, "{error} after {prompt} tokens");
+    for (head, prompt, steps) in [(16, 1, 20), (16, 254, 5), (64, 287, 3)] {
+        let error = error(&Checkpoint::new(head, false), 16, prompt, steps).await;
+        assert!(error < 0.015, "{error} after {prompt} tokens, with heads of {head}");
     }
 }
 
