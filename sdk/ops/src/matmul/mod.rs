@@ -191,7 +191,8 @@ where
         }
         // Each line has the tile, the threads of a block, whether the factors are swapped, and any
         // condition on the waves and `k`. A shallower tile pads a short `k` less, and a deeper one
-        // helps where no second block hides the waits.
+        // helps where no second block hides the waits. Where two blocks share a multiprocessor, an odd
+        // one takes as long as a pair.
         let tilings: &[Tiling<'a, Self>] = if !uses_gpu_kernels(device) {
             let tilings: &[Tiling<'a, Self>] = tilings! {
                 256 x 256 x 128, 256, false;
@@ -205,7 +206,6 @@ where
             let has_few = largest < 4 * device.units as usize;
             &tilings[usize::from(has_few && device.pack_target.is_none())..]
         } else if const { size_of::<T>() == 4 } {
-            // It takes two blocks of the largest to keep a multiprocessor busy, so an odd one costs double.
             tilings! {
                 128 x 128 x 32, 128, false, |waves: usize, _| waves.is_multiple_of(2) || waves > 6;
                 64 x 64 x 32, 128, false;
@@ -224,7 +224,7 @@ where
                 128 x 128 x 64, 256, false, |waves, _| waves > 1;
                 64 x 128 x 128, 128, false, |waves, _| waves == 1;
                 64 x 128 x 64, 128, false;
-                64 x 64 x 64, 128, false;
+                64 x 64 x 64, 128, false, |waves, _| waves != 3;
                 16 x 64 x 128, 128, true, |_, k| k < 1024;
                 16 x 64 x 256, 128, true;
                 16 x 16 x 256, 32, true;
