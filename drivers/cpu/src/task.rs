@@ -245,11 +245,7 @@ impl Task {
                 Self::Nothing | Self::Indirect { .. } => {}
                 Self::Clock(reading) => _ = (*reading).set(Instant::now()),
                 Self::Kernel { program, words, ref grid } => {
-                    let mut fault = Fault::default();
-                    ((*program).entry)(words, grid, units.start, units.end, &mut fault);
-                    if fault.code != 0 {
-                        fail(0, fault);
-                    }
+                    run_blocks(program, words, grid, units, |fault| fail(0, fault));
                 }
                 Self::Fill { dst, bytes, pattern } => {
                     let (start, bytes) = part(bytes, fill_stretch(pattern));
@@ -261,9 +257,14 @@ impl Task {
                 }
                 Self::Sequence(tasks) => {
                     for NodeTask { task, node } in &*tasks {
-                        if stop_words[*node as usize].load(Ordering::Relaxed) == 0 {
-                            let fail = &mut |_, fault| fail(*node, fault);
-                            task.run(0..task.size().units, stop_words, fail);
+                        let mut fail = |fault| fail(*node, fault);
+                        match task {
+                            _ if stop_words[*node as usize].load(Ordering::Relaxed) != 0 => {}
+                            // For a tiny kernel, the general way takes a sixth more instructions.
+                            Self::Kernel { program, words, grid } => {
+                                run_blocks(*program, *words, grid, 0..grid.iter().product(), fail);
+                            }
+                            _ => task.run(0..task.size().units, stop_words, &mut |_, it| fail(it)),
                         }
                     }
                 }
@@ -276,6 +277,25 @@ impl Task {
                 }
             }
         }
+    }
+}
+
+/// # Safety
+///
+/// As for [`Task::run`], of a [`Task::Kernel`] with these fields.
+#[inline]
+unsafe fn run_blocks(
+    program: *const Loaded,
+    words: *const u64,
+    grid: &[u64; 3],
+    blocks: Range<u64>,
+    fail: impl FnOnce(Fault),
+) {
+    let mut fault = Fault::default();
+    // SAFETY: the caller vouches for the program, its words and the blocks.
+    unsafe { ((*program).entry)(words, grid, blocks.start, blocks.end, &mut fault) };
+    if fault.code != 0 {
+        fail(fault);
     }
 }
 
