@@ -267,7 +267,8 @@ impl Emitter<'_> {
                 self.start_copy(tile, to, bounds);
                 continue;
             }
-            let (is_wanted, next) = (self.is_among(loads, tile, window), self.f.block());
+            let (is_wanted, next) =
+                (self.is_among(loads, (tile, window), bounds.is_aligned), self.f.block());
             self.f.require(is_wanted, next, Hint::None);
             let (barrier, is_leader) = (self.mbarrier(pipeline, stage), self.is_leader());
             let is_cut = self.is_cut_short(window, tile, bounds.inside);
@@ -342,11 +343,13 @@ impl Emitter<'_> {
         is_cut
     }
 
-    /// Whether a load is one of `loads`.
-    fn is_among(&mut self, loads: Loads, tile: TileId, window: Window) -> Val {
+    /// Whether a load is one of `loads`. One that isn't aligned never counts as settled, since it goes
+    /// through the L1 cache, which only the wait for the kernel before brings up to date.
+    fn is_among(&mut self, loads: Loads, (tile, window): (TileId, Window), is_aligned: Val) -> Val {
         // A kernel with over 32 maps is refused later, for the size of its parameters.
         let bit = Val::u64(1 << (self.tensor_map_number(tile, window) % 64));
         let own = self.f.and(self.tiles.settled, bit);
+        let own = self.f.select(is_aligned, own, Val::u64(0));
         match loads {
             Loads::All => Val::TRUE,
             Loads::Settled => self.f.eq(own, bit),
