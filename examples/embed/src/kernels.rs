@@ -34,8 +34,8 @@ pub(crate) fn gelu<T: Float>(x: f32) -> T {
     })
 }
 
-/// The normal distribution's CDF, by a polynomial that leaves a GELU within 6e-5. That is enough for
-/// `f16`, and takes far fewer instructions than `erf`.
+/// The normal distribution's CDF, by a polynomial that leaves a GELU within 6e-5 from -30 to 30. That is
+/// enough for `f16`, and takes far fewer instructions than `erf`.
 #[device_fn]
 fn rough_cdf(x: f32) -> f32 {
     let x = x.clamp(-4.25, 4.25);
