@@ -51,7 +51,7 @@ pub(super) struct Mailbox(Mutex<Mail>);
 
 #[derive(Default)]
 struct Mail {
-    messages: Vec<(OpId, Message)>,
+    messages: Vec<(OpId, FutureMessage)>,
     /// Indices whose operations have succeeded, with nothing to hand over.
     succeeded: Range<u64>,
     /// Whether the thread has left.
@@ -60,9 +60,10 @@ struct Mail {
 
 /// An empty list to swap for a mailbox's, so that its lock is held only briefly.
 #[derive(Default)]
-pub(super) struct SpareMessages(Vec<(OpId, Message)>);
+pub(super) struct SpareMessages(Vec<(OpId, FutureMessage)>);
 
-enum Message {
+/// What a launch's future tells its stream's submission thread.
+enum FutureMessage {
     /// The operation's future has been polled with this waker.
     Await(Waker),
     /// The operation's future has seen it succeed, and is done with it.
@@ -73,7 +74,7 @@ impl Mailbox {
     /// Has the thread start to await an operation, and says whether it will.
     pub(super) fn post_await(&self, id: OpId, waker: &Waker) -> bool {
         // Cloning or dropping a waker is the user's code, so it is done outside the lock (S7).
-        let message = (id, Message::Await(waker.clone()));
+        let message = (id, FutureMessage::Await(waker.clone()));
         let mut mail = self.0.lock();
         let is_open = !mail.is_closed;
         if is_open {
@@ -87,7 +88,7 @@ impl Mailbox {
     pub(super) fn post_release(&self, id: OpId, index: u64) -> bool {
         let mut mail = self.0.lock();
         let is_posted = !mail.is_closed && mail.succeeded.contains(&index);
-        mail.messages.extend(is_posted.then_some((id, Message::Release)));
+        mail.messages.extend(is_posted.then_some((id, FutureMessage::Release)));
         is_posted
     }
 
@@ -104,14 +105,14 @@ impl State {
         for (id, message) in messages.drain(..) {
             debug_assert!(self.ops[id].flags.has_handle, "S9: mail is read before its handle goes");
             match message {
-                Message::Await(waker) if self.ops[id].state.is_final() => {
+                FutureMessage::Await(waker) if self.ops[id].state.is_final() => {
                     effects.push(Effect::Wake(waker));
                 }
-                Message::Await(waker) => {
+                FutureMessage::Await(waker) => {
                     self.start_awaiting(id, effects);
                     self.ops[id].waker = Some(waker);
                 }
-                Message::Release => self.detach(id, effects),
+                FutureMessage::Release => self.detach(id, effects),
             }
         }
         self.spare_messages.0 = messages;
