@@ -37,7 +37,7 @@ pub(super) struct Group<'a> {
     must_finish: bool,
 }
 
-/// What members add up to in one kernel.
+/// The slices, statements and argument words of a fused kernel, over all the launches in it.
 #[derive(Default)]
 pub(super) struct Totals {
     pub(super) slices: Vec<GroupSlice>,
@@ -190,10 +190,8 @@ impl<'a> Group<'a> {
             }
             // The earlier members have written only temporaries that end here, or stay marked.
             (None, true) => {
-                let mut written =
-                    self.totals.slices.iter().filter(|slice| slice.access.mode.writes());
                 !self.must_finish
-                    && written.all(|slice| {
+                    && self.totals.written().all(|slice| {
                         let is_marked = accesses().any(|it| it.mode.writes() && slice.is(it));
                         self.lifetimes.get(&slice.access.memory).is_some_and(|lifetime| {
                             let last =
@@ -207,10 +205,14 @@ impl<'a> Group<'a> {
 }
 
 impl Totals {
+    /// The slices that some member writes.
+    pub(super) fn written(&self) -> impl Iterator<Item = &GroupSlice> {
+        self.slices.iter().filter(|slice| slice.access.mode.writes())
+    }
+
     /// Whether no two threads access one scalar of a slice that is written.
     fn writes_are_owned(&self) -> bool {
-        let mut written = self.slices.iter().filter(|slice| slice.access.mode.writes());
-        written.all(|slice| slice.indices.are_owned(slice.threads))
+        self.written().all(|slice| slice.indices.are_owned(slice.threads))
     }
 
     /// The totals with one more member, unless they would be too large, or a slice that is written

@@ -21,7 +21,7 @@ use self::member::{ElementTypes, FusionMember};
 use super::Node;
 use super::node::Original;
 use super::temporaries::Temporaries;
-use crate::call::Source;
+use crate::call::{Source, Words};
 use crate::memory::Mode;
 use crate::program::{Form, Programs, Shape};
 use crate::schedule::{Action, MemoryId};
@@ -137,6 +137,18 @@ pub(super) async fn load(steps: Vec<FusionStep>) -> Vec<Node> {
     nodes
 }
 
+/// A launch of the kernel that an interned recipe describes. This starts to compile that kernel.
+fn launch_recipe(
+    programs: &Arc<Programs>,
+    recipe: Arc<Recipe>,
+    shape: Shape,
+    words: Words,
+) -> Option<Action> {
+    let (source, form) = (Source::Fused(recipe), Form { shape, checked: true });
+    let program = programs.cell(&source, LowerOptions::default(), form).ok()?;
+    Some(Action::Launch { program, words, with_console: OnceLock::new(), unchecked: false })
+}
+
 struct Fuser<'a> {
     programs: &'a Arc<Programs>,
     steps: Vec<FusionStep>,
@@ -165,10 +177,7 @@ impl Fuser<'_> {
         }
         let rank = group.threads.iter().rposition(|&size| size > 1).unwrap_or(0) as u8 + 1;
         let shape = Shape::Over { threads: group.threads, rank, block: None };
-        let (source, form) = (Source::Fused(recipe), Form { shape, checked: true });
-        let program = self.programs.cell(&source, LowerOptions::default(), form).ok()?;
-        let with_console = OnceLock::new();
-        Some(Node::new(Action::Launch { program, words, with_console, unchecked: false }, accesses))
+        Some(Node::new(launch_recipe(self.programs, recipe, shape, words)?, accesses))
     }
 
     fn can_afford(&self, recipe: &Recipe, group: &Group<'_>) -> bool {

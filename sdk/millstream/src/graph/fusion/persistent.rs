@@ -3,23 +3,19 @@
 //! A round then costs a few barriers instead of a launch for each node. With a barrier after each
 //! member, threads may use what others wrote, so no slice has to be owned.
 
-use std::sync::OnceLock;
-
 use millstream_ir::fusion::{Recipe, Repeat};
-use millstream_ir::{Geometry, LowerOptions, Param, Scalar, abi, limits};
+use millstream_ir::{Geometry, Param, Scalar, abi, limits};
 
-use super::Lifetimes;
 use super::group::{Group, GroupSlice};
 use super::member::{ElementTypes, FusionMember};
-use super::recipe;
+use super::{Lifetimes, launch_recipe, recipe};
 use crate::Device;
-use crate::call::Source;
 use crate::graph::Node;
-use crate::program::{Form, Shape};
+use crate::program::Shape;
 use crate::schedule::{Access, Action};
 
-/// The greatest limit on a device whose graphs the host runs. A block keeps its worker until it ends,
-/// where a loop of nodes lets other streams have it between rounds.
+/// The most rounds that a persistent kernel may have on the CPU. Its one block keeps a worker thread
+/// until it ends, where a loop of nodes lets other streams have that thread between rounds.
 const MOST_ROUNDS_ON_A_WORKER: u64 = 1024;
 
 /// The launch that runs `body` once, and again while `flag` is not 0, `limit` times at most. Its
@@ -53,9 +49,7 @@ pub(in crate::graph) fn launch(
 
     let programs = device.programs();
     let shape = Shape::Grid([group.threads[0] as u32, 1, 1], Geometry::Grid);
-    let (source, form) = (Source::Fused(programs.intern(recipe)), Form { shape, checked: true });
-    let program = programs.cell(&source, LowerOptions::default(), form).ok()?;
-    Some(Action::Launch { program, words, with_console: OnceLock::new(), unchecked: false })
+    launch_recipe(programs, programs.intern(recipe), shape, words)
 }
 
 /// The body as a group with the threads of a block, if it is small and its failures stay exact.
@@ -76,7 +70,7 @@ fn group<'a>(body: &[Node], lifetimes: &'a Lifetimes) -> Option<Group<'a>> {
         group.fallible = member.footprint.may_fail.then_some(index);
         group.members.push(member);
     }
-    let mut written = group.totals.slices.iter().filter(|slice| slice.access.mode.writes());
-    let marks_all = written.all(|slice| last.writes().any(|access| slice.is(access)));
+    let marks_all =
+        group.totals.written().all(|slice| last.writes().any(|access| slice.is(access)));
     (group.fallible.is_none() || marks_all).then_some(group)
 }

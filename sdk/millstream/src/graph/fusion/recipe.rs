@@ -17,7 +17,7 @@ pub(super) fn write(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
     write_with(group, routes, needs_memory)
 }
 
-/// The same for a kernel in which every access goes to memory.
+/// Like [`write()`], but no scalar stays in a register: every load and store goes to memory.
 pub(super) fn write_unrouted(group: &Group<'_>) -> (Recipe, Words, Vec<Access>) {
     let routes = |member: &FusionMember| vec![Route::Memory; member.footprint.accesses.len()];
     write_with(
