@@ -115,10 +115,7 @@ impl CudaQueue {
 
     /// Gives up the channels that the commands after the value `signalled` can no longer block.
     pub(super) fn release_channels(&self, native: &mut NativeStream, signalled: u64) {
-        // A kernel that is left alone on its stream waits for nothing, and nothing waits behind it.
-        let is_lone_kernel =
-            native.last_launch == native.accepted && native.accepted == signalled + 1;
-        let cleared = signalled + u64::from(is_lone_kernel);
+        let cleared = signalled + u64::from(native.has_lone_kernel(signalled));
         if cleared >= native.last_endless && std::mem::take(&mut native.is_blocker) {
             self.reactor.remove_blocker();
         }

@@ -1,66 +1,79 @@
 //! Finding out which kernels have left their [channels](super::admit::Channel).
 //!
 //! A kernel's age doesn't tell: while the GPU runs another process's work, every command of ours stays
-//! in its channel, for milliseconds. So a stream that has nothing else to do is asked for a signal. Once
-//! that has come, the GPU is taken to have fetched what was at the front of the other streams when it
-//! was sent. NVIDIA doesn't promise that; the conformance suite tests it beside two other processes.
+//! in its channel, for milliseconds. So a stream that has nothing else to do runs an empty kernel, the
+//! *heartbeat*. It has to be a kernel, since a [signal](super::signal) can come before this process's turn.
+//!
+//! Once two in a row have run, the GPU is taken to have fetched what was at the front of the other streams
+//! before the first. The second covers a turn that ended just after the first. NVIDIA promises none of this;
+//! the conformance suite tests it beside two other processes.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use millstream_driver::{Priority, Result};
 
 use super::CudaQueue;
-use super::signal::{Signal, SignalWord};
-use crate::clock::{self, MILLISECOND, Nanos};
+use crate::clock::{self, Nanos};
 use crate::device::Device;
-use crate::library::types::Stream;
+use crate::library::types::{EVENT_UNTIMED, Event, Stream};
+use crate::step::Step;
 
-/// If the driver can't send signals, a heartbeat counts as come after this long, which covers the time
-/// slices of several other processes.
-const UNSENT_DELAY: Nanos = 30 * MILLISECOND;
-
-/// A stream that only carries signals, whose arrival shows that the GPU has run this process's work.
+/// A stream that only carries empty kernels, whose ends show that the GPU has run this process's work.
 pub(crate) struct Heartbeat {
     device: &'static Device,
     stream: Stream,
-    word: SignalWord,
-    /// When the heartbeat that is awaited was sent, and its signal if the driver could send one.
-    awaited: Option<(Nanos, Option<Signal>)>,
+    /// Recorded behind each kernel.
+    event: Event,
+    /// When the kernel that is awaited was sent, and when the one before it was.
+    awaited: Option<Nanos>,
+    previous: Option<Nanos>,
 }
 
 impl Heartbeat {
     /// This may block.
     pub(crate) fn new(device: &'static Device) -> Result<Self> {
         let stream = device.context.new_stream(device.priority(Priority::High))?;
-        Ok(Self { device, stream, word: SignalWord::new(device)?, awaited: None })
+        let event = device.context.new_event(EVENT_UNTIMED)?;
+        Ok(Self { device, stream, event, awaited: None, previous: None })
     }
 
-    /// If the awaited heartbeat has come, gives the time at which it was sent. If none is awaited, sends
-    /// one, except during an exclusive section.
+    /// If the awaited heartbeat has run, gives the time at which the one before it was sent. Sends the next
+    /// if none is then awaited. Does nothing during an exclusive section.
     pub(super) fn poll(&mut self) -> Option<Nanos> {
-        let now = clock::now();
-        let Some((sent_at, signal)) = self.awaited else {
-            let _shared = self.device.exclusive.try_share()?;
-            self.awaited = Some((now, self.word.send(self.device.context, self.stream)));
+        let _shared = self.device.exclusive.try_share()?;
+        if self.awaited.is_some() && !self.device.context.has_happened(self.event).ok()? {
             return None;
-        };
-        let has_come = signal.map_or(now >= sent_at + UNSENT_DELAY, |signal| signal.has_come());
-        self.awaited.take_if(|_| has_come).map(|_| sent_at)
+        }
+        let fetched_before = self.awaited.and_then(|sent_at| self.previous.replace(sent_at));
+        // One that the driver refuses is tried again at the next poll.
+        self.awaited = self.send().ok();
+        fetched_before
+    }
+
+    /// Launches the kernel, and gives a time from before that.
+    fn send(&self) -> Result<Nanos> {
+        let (context, now) = (self.device.context, clock::now());
+        // SAFETY: a copy of no words touches no memory, and the stream is never destroyed.
+        let put = |step: Step<'_>| unsafe { step.issue(context, self.stream, false) };
+        self.device.builtins.copy([0; 3], put)?;
+        // SAFETY: neither the event nor the stream is ever destroyed.
+        unsafe { context.event_record(self.event, self.stream) }?;
+        Ok(now)
     }
 }
 
 impl CudaQueue {
     /// Stops counting the lease as active, if all that is left on its stream is one kernel and events,
-    /// and that was so before a [`Heartbeat`] which was sent at `sent_at` and has come.
-    pub(super) fn deactivate_if_fetched(&self, sent_at: Nanos) {
+    /// and that was so before the time `fetched_before`, which comes from [`Heartbeat::poll`].
+    pub(super) fn deactivate_if_fetched(&self, fetched_before: Nanos) {
         let Some(mut lease) = self.lease.try_lock() else { return };
         let Some(native) = lease.as_mut().filter(|native| native.is_active) else { return };
-        let only_events_follow_kernel = native.last_launch == self.signalled() + 1
+        let only_events_follow_kernel = native.has_lone_kernel(self.signalled())
             && native.channels == [false; 2]
             && !native.has_signal_after(self.signalled());
         let fence = native.fences.back().filter(|fence| fence.value == native.accepted);
         let changed_at = fence.map(|fence| fence.recorded_at.max(self.started_at.load(SeqCst)));
-        if only_events_follow_kernel && changed_at.is_some_and(|time| time < sent_at) {
+        if only_events_follow_kernel && changed_at.is_some_and(|time| time < fetched_before) {
             self.reactor.deactivate(native);
         }
     }

@@ -67,8 +67,7 @@ pub(crate) struct NativeStream {
     /// Whether a job has the stream.
     pub(super) is_lent: bool,
     /// The blocks of the last step, if it was a launch. This outlasts a lease, since the driver is
-    /// quicker over a launch that may overlap even when nothing is running. A lease that begins beside a
-    /// [blocker](Self::is_blocker) clears it.
+    /// quicker over a launch that may overlap even when nothing is running.
     pub(super) blocks: Option<u64>,
     /// The last value whose command may take any time, and the [channels](super::admit::Channel)
     /// that commands behind it hold.
@@ -78,7 +77,7 @@ pub(crate) struct NativeStream {
     pub(super) last_endless: u64,
     /// Whether commands wait behind such a value, or for another stream.
     pub(super) is_blocker: bool,
-    /// The last value whose command is a launch that waits for no other stream.
+    /// The value of a launch that waits for no other stream and has only markers behind it, or else 0.
     pub(super) last_launch: u64,
     /// Whether anything on the stream may still be in a compute channel. This is only cleared on the
     /// evidence of a [heartbeat](super::heartbeat), and the lease then accepts no more (Q8).
@@ -164,6 +163,12 @@ impl NativeStream {
             self.fenced = self.accepted;
         }
         Ok(())
+    }
+
+    /// Whether all that is left after the value `signalled` is one kernel and events. Such a kernel waits
+    /// for nothing, and nothing behind it blocks a channel.
+    pub(super) fn has_lone_kernel(&self, signalled: u64) -> bool {
+        self.last_launch == signalled + 1
     }
 
     /// How many fences come before the first that shows `value` to be signalled.

@@ -136,8 +136,6 @@ impl Reactor {
             return None;
         };
         native.begin_lease(queue.signalled());
-        // A programmatic launch may follow the stream's last kernel into a channel that is now blocked.
-        native.blocks.take_if(|_| pool.blockers > 0);
         pool.active += 1;
         debug_assert!(pool.blockers == 0 || pool.active <= MOST_ACTIVE, "Q8");
         (pool.leases[native.index], pool.last_leased_at) = (queue.me.upgrade(), now);

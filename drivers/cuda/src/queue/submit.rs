@@ -90,6 +90,8 @@ impl CudaQueue {
         let is_launch = matches!(command, Command::Launch { .. } | Command::Foreign(_));
         if is_launch && waits.is_empty() {
             native.last_launch = value;
+        } else if !(matches!(command, Command::Marker) && waits.is_empty()) {
+            native.last_launch = 0;
         }
         let runs_kernels = is_launch || is_replay || matches!(command, Command::Callback { .. });
         if runs_kernels || !waits.is_empty() {

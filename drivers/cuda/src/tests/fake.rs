@@ -29,7 +29,7 @@ pub(super) type Op = Arc<dyn Fn(&FakeGpu) -> bool + Send + Sync>;
 #[derive(Default)]
 pub(super) struct FakeGpu {
     pub(super) held: bool,
-    /// Whether another process has the GPU, so that nothing runs.
+    /// Whether another process has the GPU, so that no stream's work runs.
     pub(super) is_descheduled: bool,
     /// What queries fail with.
     pub(super) error: u32,
@@ -129,7 +129,7 @@ fn kernel(function: usize, blocks: u32, arguments: *const *const c_void) -> Op {
         });
     }
     if KERNELS[function] == c"copy" {
-        return copy(first, second, 4 * third as usize);
+        return if third == 0 { always(|| ()) } else { copy(first, second, 4 * third as usize) };
     }
     if function == 1 {
         let bytes: u32 = [3, 4].map(|n| unsafe { *argument(n).cast::<u32>() }).iter().product();
@@ -216,8 +216,16 @@ exports! {
         enqueue(stream, memset(dst, value, 4, count))
     }
     "cuStreamWriteValue32_v2" => (stream: usize, dst: u64, value: u32) {
-        enqueue(stream, memset(dst, value, 4, 1));
-        (with(FakeGpu::run), 0).1
+        let write = memset(dst, value, 4, 1);
+        with(|state| {
+            // On an H100, an idle stream's write can come while another process still has the GPU.
+            match state.streams[stream].0.is_empty() {
+                true => _ = write(state),
+                false => state.streams[stream].0.push_back(write),
+            }
+            state.run();
+        });
+        0
     }
     "cuLinkAddData_v2" => (_: usize, _: u32, data: *const u8, bytes: usize) {
         with(|state| state.ptx = unsafe { std::slice::from_raw_parts(data, bytes) }.to_vec());

@@ -1,11 +1,12 @@
 use std::sync::Arc;
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use futures::executor::block_on;
 use millstream_driver::sync::Mutex;
 use millstream_driver::{
-    Advice, Callback, Cause, Command, Driver, Error, Failure, Host, Refusal, Submission,
+    Advice, Callback, Cause, Command, Driver, Error, Failure, Host, Observer, Priority, Refusal,
+    Submission,
 };
 use millstream_ir::Fault;
 
@@ -19,16 +20,18 @@ pub(super) fn host(bytes: &mut [u8]) -> Host {
 
 #[test]
 fn work_is_reported_whether_it_is_polled_subscribed_to_or_ignored() {
-    let (gpu, cell) = (Gpu::new(), cell(0));
-    let mut client = gpu.client();
-    client.launch(1, cell, false);
-    while client.queue.poll(1) != Advice::Collect {}
-    assert_eq!(client.queue.progress(&mut Vec::new()), Ok(1));
-    client.launch(2, cell, false);
-    client.finish().unwrap();
-    client.launch(3, cell, false);
-    client.await_report(3).unwrap();
-    assert_eq!(peek(cell), 123);
+    let without_signals = Gpu::of::<13_000, 90>(&["cuStreamWriteValue32_v2"]).unwrap();
+    for gpu in [Gpu::new(), without_signals] {
+        let (mut client, cell) = (gpu.client(), cell(0));
+        client.launch(1, cell, false);
+        while client.queue.poll(1) != Advice::Collect {}
+        assert_eq!(client.queue.progress(&mut Vec::new()), Ok(1));
+        client.launch(2, cell, false);
+        client.finish().unwrap();
+        client.launch(3, cell, false);
+        client.await_report(3).unwrap();
+        assert_eq!(peek(cell), 123);
+    }
 }
 
 #[test]
@@ -96,6 +99,15 @@ fn only_a_few_queues_may_have_commands_waiting_behind_a_kernel() {
     assert_eq!(clients[9].offer(copy, &[]), Ok(()));
 }
 
+/// An observer that sends its queue's priority whenever it is notified.
+struct Tagged(Priority, Sender<Priority>);
+
+impl Observer for Tagged {
+    fn notify(&self) {
+        let _ = self.1.send(self.0);
+    }
+}
+
 /// Holds the GPU, and gives a queue with a kernel that can't end and a queue that waits for that kernel.
 fn block_a_channel(gpu: &Gpu) -> [GpuClient; 2] {
     let [mut slow, mut waiting] = [(); 2].map(|()| gpu.client());
@@ -132,26 +144,23 @@ fn beside_a_queue_that_waits_for_another_no_more_queues_start_than_have_channels
 }
 
 #[test]
-fn beside_a_queue_that_waits_for_another_a_leases_first_launch_is_not_programmatic() {
+fn beside_a_queue_that_waits_for_another_urgent_queues_are_called_from_the_line_first() {
     let gpu = Gpu::new();
     let _blocked = block_a_channel(&gpu);
-    let mut client = gpu.client();
-    for _ in 0..3 {
-        client.launch(0, cell(0), false);
-        client.finish().unwrap();
-    }
-    assert_eq!(gpu.state().programmatic_launches, 0);
-}
-
-#[test]
-fn with_a_driver_that_has_no_signals_long_kernels_still_leave_room_for_more() {
-    let gpu = Gpu::of::<13_000, 90>(&["cuStreamWriteValue32_v2"]).unwrap();
-    let _blocked = block_a_channel(&gpu);
-    let (mut clients, total) = ([(); 12].map(|()| gpu.client()), cell(0));
-    clients.iter_mut().for_each(|client| client.launch(0, cell(0), true));
-    let mut last = gpu.client();
-    last.launch(7, total, false);
-    assert_eq!((last.finish(), peek(total)), (Ok(Vec::new()), 7));
+    gpu.state().is_descheduled = true;
+    let mut others = [(); 5].map(|()| gpu.client());
+    others.iter_mut().for_each(|client| client.launch(0, cell(0), true));
+    let (sender, called) = channel();
+    let _line = [Priority::Low, Priority::High, Priority::Normal].map(|priority| {
+        let queue = gpu.driver.queue(priority, Arc::new(Tagged(priority, sender.clone())));
+        // SAFETY: a marker touches no memory.
+        let refused = unsafe { queue.submit(&[Submission::new(1, &[], Command::Marker)]) };
+        assert_eq!(refused.unwrap_err().refusal, Refusal::Busy);
+        queue
+    });
+    gpu.state().is_descheduled = false;
+    let order = Vec::from_iter(called.iter().take(3));
+    assert_eq!(order, [Priority::High, Priority::Normal, Priority::Low]);
 }
 
 #[test]
