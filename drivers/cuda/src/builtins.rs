@@ -51,6 +51,21 @@ impl Builtins {
         take(launch(self.copy, count.div_ceil(THREADS.into()).max(1), &arguments))
     }
 
+    /// Gives `take` a launch of one thread that touches no memory. It needs the least room of any kernel.
+    pub(crate) fn empty(&self, take: impl FnOnce(Step<'_>) -> Result<()>) -> Result<()> {
+        // This is a copy of no words.
+        let (function, arguments) = (self.copy, &[ptr::from_ref(&0u64).cast(); 3]);
+        let (grid, block) = ([1; 3], [1; 3]);
+        take(Step::Launch(Launch {
+            function,
+            grid,
+            block,
+            shared_bytes: 0,
+            arguments,
+            waits: false,
+        }))
+    }
+
     /// The number of steps that a fill with this pattern takes.
     pub(crate) fn fill_steps(pattern: &[u8]) -> usize {
         pattern.len().div_ceil(PIECE)

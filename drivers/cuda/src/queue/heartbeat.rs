@@ -53,9 +53,9 @@ impl Heartbeat {
     /// Launches the kernel, and gives a time from before that.
     fn send(&self) -> Result<Nanos> {
         let (context, now) = (self.device.context, clock::now());
-        // SAFETY: a copy of no words touches no memory, and the stream is never destroyed.
+        // SAFETY: the kernel touches no memory, and the stream is never destroyed.
         let put = |step: Step<'_>| unsafe { step.issue(context, self.stream, false) };
-        self.device.builtins.copy([0; 3], put)?;
+        self.device.builtins.empty(put)?;
         // SAFETY: neither the event nor the stream is ever destroyed.
         unsafe { context.event_record(self.event, self.stream) }?;
         Ok(now)

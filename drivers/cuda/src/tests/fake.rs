@@ -31,10 +31,14 @@ pub(super) struct FakeGpu {
     pub(super) held: bool,
     /// Whether another process has the GPU, so that no stream's work runs.
     pub(super) is_descheduled: bool,
+    /// How many operations run even so, as in a very short turn.
+    pub(super) short_turn: usize,
     /// What queries fail with.
     pub(super) error: u32,
     /// What launches, and updates of copy nodes, fail with.
     pub(super) refusal: u32,
+    /// What only launches of `probe` fail with.
+    pub(super) probe_refusal: u32,
     pub(super) destroyed_graphs: usize,
     pub(super) updated_nodes: usize,
     pub(super) programmatic_launches: usize,
@@ -53,11 +57,13 @@ pub(super) struct FakeGpu {
 impl FakeGpu {
     pub(super) fn run(&mut self) {
         let ready = |state: &Self, at: usize| {
-            !state.is_descheduled && state.streams[at].0.front().is_some_and(|op| op(state))
+            (!state.is_descheduled || state.short_turn > 0)
+                && state.streams[at].0.front().is_some_and(|op| op(state))
         };
         while let Some(at) = (0..self.streams.len()).rev().find(|&at| ready(self, at)) {
             self.streams[at].0.pop_front();
             self.streams[at].1 += 1;
+            self.short_turn = self.short_turn.saturating_sub(1);
         }
     }
 }
@@ -244,7 +250,7 @@ exports! {
     "cuLaunchKernelEx" => (config: &LaunchConfig, function: usize, arguments: *const *const c_void) {
         let refusal = with(|state| {
             state.programmatic_launches += config.attribute_count as usize;
-            state.refusal
+            state.refusal.max(if KERNELS[function] == c"ms_probe" { state.probe_refusal } else { 0 })
         });
         if refusal != 0 {
             return refusal;

@@ -128,8 +128,13 @@ fn beside_a_queue_that_waits_for_another_no_more_queues_start_than_have_channels
     gpu.state().is_descheduled = true;
     let (first, rest) = clients.split_at_mut(5);
     assert!(first.iter_mut().all(|client| client.offer(launch, &[]).is_ok()));
+    first.iter().for_each(|client| while client.queue.poll(1) != Advice::Park {});
     assert_eq!(rest[0].offer(launch, &[]), Err(Refusal::Busy));
     assert_eq!(waiting.offer(launch, &[]), Err(Refusal::TooEarly));
+    assert!(rest[0].rings.recv_timeout(Duration::from_millis(50)).is_err());
+
+    // They may also stay there through a turn that is just long enough for one heartbeat.
+    gpu.state().short_turn = 1;
     assert!(rest[0].rings.recv_timeout(Duration::from_millis(50)).is_err());
 
     // Once they run, they leave room for others, and so may put no more on their streams.
@@ -159,7 +164,7 @@ fn beside_a_queue_that_waits_for_another_urgent_queues_are_called_from_the_line_
         queue
     });
     gpu.state().is_descheduled = false;
-    let order = Vec::from_iter(called.iter().take(3));
+    let order = [(); 3].map(|()| called.recv_timeout(Duration::from_secs(30)).unwrap());
     assert_eq!(order, [Priority::High, Priority::Normal, Priority::Low]);
 }
 
@@ -172,11 +177,32 @@ fn a_kernel_gives_back_its_channel_once_the_one_before_it_is_over() {
         gpu.state().is_descheduled = true;
         client.launch(0, cell(0), false);
         let second = Submission { previous_is_awaited: true, ..Submission::new(2, &[], launch) };
+        let marker = Submission::new(3, &[], Command::Marker);
         // SAFETY: cells are never freed.
-        assert!(unsafe { client.queue.submit(&[second]) }.is_ok());
+        assert!(unsafe { client.queue.submit(&[second, marker]) }.is_ok());
         gpu.state().is_descheduled = false;
         assert_eq!(client.await_report(1), Ok(Vec::new()));
     }
+}
+
+#[test]
+fn a_refused_launch_that_left_a_step_behind_a_kernel_keeps_its_channel() {
+    let gpu = Gpu::new();
+    let launch = Command::Launch { program: &gpu.probe, words: &words(0, cell(0), false) };
+    let mut refused = gpu.client();
+    // Every fault slot of its stream then has to be armed again before its next launch.
+    (0..WINDOW).for_each(|_| refused.launch(0, cell(FAULTY), false));
+    refused.finish().unwrap();
+    gpu.state().held = true;
+    refused.launch(0, cell(0), true);
+    gpu.state().probe_refusal = 1;
+    assert!(matches!(refused.offer(launch, &[]), Err(Refusal::Failed(_))));
+    gpu.state().probe_refusal = 0;
+
+    let mut others = [(); 5].map(|()| gpu.client());
+    others.iter_mut().for_each(|client| client.launch(0, cell(0), true));
+    let accepted = others.iter_mut().filter_map(|client| client.offer(launch, &[]).ok());
+    assert_eq!(accepted.count(), 4);
 }
 
 #[test]
