@@ -51,9 +51,9 @@ impl Builtins {
         take(launch(self.copy, count.div_ceil(THREADS.into()).max(1), &arguments))
     }
 
-    /// Gives `take` a launch of one thread that touches no memory. It needs the least room of any kernel.
+    /// Gives `take` a launch of one thread that touches no memory. It fits wherever any kernel does.
     pub(crate) fn empty(&self, take: impl FnOnce(Step<'_>) -> Result<()>) -> Result<()> {
-        // This is a copy of no words.
+        // The `copy` kernel, with a count of 0.
         let (function, arguments) = (self.copy, &[ptr::from_ref(&0u64).cast(); 3]);
         let (grid, block) = ([1; 3], [1; 3]);
         take(Step::Launch(Launch {

@@ -247,7 +247,7 @@ impl CudaQueue {
                 self.complete(native, value, was_stopped, saw_skip)?;
             }
             let goes_on = last < native.accepted;
-            // The next command may have started after `now`, which is from before the query.
+            // The next command may have started after `now`, which was read before the events were queried.
             self.started_at.store(if goes_on { clock::now() } else { 0 }, SeqCst);
             if goes_on {
                 native.forecast = Forecast::starting_at(now);

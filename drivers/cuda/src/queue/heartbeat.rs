@@ -2,11 +2,12 @@
 //!
 //! A kernel's age doesn't tell: while the GPU runs another process's work, every command of ours stays
 //! in its channel, for milliseconds. So a stream that has nothing else to do runs an empty kernel, the
-//! *heartbeat*. It has to be a kernel, since a [signal](super::signal) can come before this process's turn.
+//! *heartbeat*. It has to be a kernel, since a `cuStreamWriteValue32` can land before this process's
+//! time slice begins.
 //!
 //! Once two in a row have run, the GPU is taken to have fetched what was at the front of the other streams
-//! before the first. The second covers a turn that ended just after the first. NVIDIA promises none of this;
-//! the conformance suite tests it beside two other processes.
+//! before the first. The second covers a time slice that ended just after the first. NVIDIA promises none of
+//! this; the conformance suite tests it beside two other processes.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -45,7 +46,7 @@ impl Heartbeat {
             return None;
         }
         let fetched_before = self.awaited.and_then(|sent_at| self.previous.replace(sent_at));
-        // One that the driver refuses is tried again at the next poll.
+        // A heartbeat that the driver refuses is tried again at the next poll.
         self.awaited = self.send().ok();
         fetched_before
     }

@@ -206,7 +206,7 @@ impl NativeStream {
         if self.is_set[index] {
             // SAFETY: the slot exists, and its last launch is over.
             unsafe { self.faults.arm(self.stream, index, index, 1) }?;
-            // That is on the stream, and may block a channel, even if the launch is then refused.
+            // The `arm` kernel stays on the stream, and may block a channel, even if the launch is refused.
             (self.is_set[index], self.last_launch) = (false, 0);
         }
         Ok(self.faults.slot(index))

@@ -31,8 +31,8 @@ pub(super) struct FakeGpu {
     pub(super) held: bool,
     /// Whether another process has the GPU, so that no stream's work runs.
     pub(super) is_descheduled: bool,
-    /// How many operations run even so, as in a very short turn.
-    pub(super) short_turn: usize,
+    /// How many operations run although `is_descheduled`, as in a very short time slice.
+    pub(super) short_time_slice: usize,
     /// What queries fail with.
     pub(super) error: u32,
     /// What launches, and updates of copy nodes, fail with.
@@ -57,13 +57,13 @@ pub(super) struct FakeGpu {
 impl FakeGpu {
     pub(super) fn run(&mut self) {
         let ready = |state: &Self, at: usize| {
-            (!state.is_descheduled || state.short_turn > 0)
+            (!state.is_descheduled || state.short_time_slice > 0)
                 && state.streams[at].0.front().is_some_and(|op| op(state))
         };
         while let Some(at) = (0..self.streams.len()).rev().find(|&at| ready(self, at)) {
             self.streams[at].0.pop_front();
             self.streams[at].1 += 1;
-            self.short_turn = self.short_turn.saturating_sub(1);
+            self.short_time_slice = self.short_time_slice.saturating_sub(1);
         }
     }
 }

@@ -133,8 +133,8 @@ fn beside_a_queue_that_waits_for_another_no_more_queues_start_than_have_channels
     assert_eq!(waiting.offer(launch, &[]), Err(Refusal::TooEarly));
     assert!(rest[0].rings.recv_timeout(Duration::from_millis(50)).is_err());
 
-    // They may also stay there through a turn that is just long enough for one heartbeat.
-    gpu.state().short_turn = 1;
+    // They may also stay there through a time slice that is just long enough for one heartbeat.
+    gpu.state().short_time_slice = 1;
     assert!(rest[0].rings.recv_timeout(Duration::from_millis(50)).is_err());
 
     // Once they run, they leave room for others, and so may put no more on their streams.
